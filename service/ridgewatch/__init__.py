@@ -1,0 +1,1 @@
+"""Pages only for the latency and cost that the requests do not explain."""
