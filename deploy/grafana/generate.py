@@ -62,7 +62,7 @@ def figure(title: str, expr: str, unit: str = "short", alarm: str | None = None,
 
 
 def listing(title: str, columns: dict[str, str], height: int) -> table.Panel:
-    """A table of shares, one for each expression, sorted by the first; its segments link to their dashboard."""
+    """Columns of shares, one for each expression, sorted by the first. Segments link to their dashboard."""
     panel = table.Panel().title(title).datasource(SOURCE).span(24).height(height)
     names = {"Value": next(iter(columns))}
     for ref, (name, expr) in zip(ascii_uppercase, columns.items(), strict=False):

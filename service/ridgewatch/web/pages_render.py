@@ -1,0 +1,144 @@
+"""The templates and the words that they may use, for the daemon's pages and for the report."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ridgewatch import words
+from ridgewatch.records import (
+    Cause,
+    Fit,
+    Incident,
+    SegmentDetail,
+    TargetDetail,
+    Unit,
+    digest,
+    segment_id,
+    segment_label,
+)
+from ridgewatch.web import charts, views
+
+STATIC = Path(__file__).with_name("static")
+Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Links:
+    """Addresses: paths on a live daemon, fragments within a report."""
+
+    live: bool
+
+    @property
+    def home(self) -> str:
+        return "/" if self.live else "#"
+
+    def incident(self, incident_id: str) -> str:
+        return f"/incidents/{incident_id}" if self.live else f"#incident-{incident_id}"
+
+    def segment(self, monitor: str, segment: Mapping[str, str], target: str | None = None) -> str:
+        if not self.live:
+            return f"#segment-{digest(monitor, segment_id(segment), target)}"
+        query = f"?{urlencode({'target': target})}" if target else ""
+        return f"/segments/{quote(monitor, safe='')}/{segment_id(segment)}{query}"
+
+
+@dataclass(frozen=True)
+class SegmentView:
+    """One target of one segment."""
+
+    row: views.Row
+    name: str
+    detail: TargetDetail | None
+    fits: Sequence[Fit]  # newest first
+    incidents: Sequence[Incident]  # of the whole segment, newest first
+
+    @classmethod
+    def of(
+        cls, detail: SegmentDetail, target: str | None, fits: Iterable[Fit], incidents: Sequence[Incident]
+    ) -> "SegmentView":
+        """Without a known `target`, the one with the worst open incident, or else the first."""
+        [row] = views.rank([detail.report], incidents)
+        name = target if target in detail.report.targets else row.first_target
+        return cls(
+            row, name, detail.targets.get(name), [fit for fit in fits if fit.target == name], incidents
+        )
+
+    @property
+    def drifts(self) -> list[Incident]:
+        return [
+            incident
+            for incident in self.incidents
+            if incident.target == self.name and incident.kind == "drift"
+        ]
+
+    @property
+    def milestones(self) -> list[Fit]:
+        """The newest fits, each new start, and older ones ever further apart."""
+        return [fit for age, fit in enumerate(self.fits) if age.bit_count() <= 1 or fit.reason != "update"]
+
+    @property
+    def undoable(self) -> bool:
+        """Whether the last drift of this target ended by becoming the baseline, and still is."""
+        last = next(iter(self.drifts), None)
+        if last is None or last.resolved_at is None or last.resolution not in ("accepted", "expired"):
+            return False
+        return not any(fit.reason == "restored" and fit.fitted_at >= last.resolved_at for fit in self.fits)
+
+
+def interval(fit: Fit, term: str) -> str | None:
+    """The 95% confidence interval of a coefficient."""
+    value, error = fit.coefficients[term], fit.errors.get(term)
+    if error is None:
+        return None
+    low, high = (words.rate_parts(value + sign * Z_95 * error, fit.unit, term)[0] for sign in (-1, 1))
+    return "exact" if low == high else f"{low} to {high}"
+
+
+def moved(cause: Cause, unit: Unit | None) -> tuple[str, str, str]:
+    """A cause's value before and after, and what it is per."""
+    if unit is None:
+        return words.number(cause.before), words.number(cause.after), ""
+    if "=" in cause.term.partition("(")[0]:
+        return words.amount(cause.before, unit), words.amount(cause.after, unit), "mean of this slice"
+    before, per = words.rate_parts(cause.before, unit, cause.term)
+    return before, words.rate_parts(cause.after, unit, cause.term)[0], per
+
+
+def utc(at: datetime, seconds: bool = False) -> str:
+    year = "" if at.year == datetime.now(UTC).year else " %Y"
+    return at.astimezone(UTC).strftime(f"%b %d{year}, %H:%M{':%S' if seconds else ''} UTC")
+
+
+@cache
+def environment() -> Environment:
+    jinja = Environment(
+        loader=FileSystemLoader([Path(__file__).with_name("templates"), STATIC]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    jinja.globals.update(charts=charts, views=views, words=words, interval=interval, moved=moved)
+    jinja.filters.update(
+        amount=words.amount,
+        duration=words.duration,
+        number=words.number,
+        percent=words.percent,
+        ago=views.ago,
+        signed=views.signed,
+        label=segment_label,
+        thousands="{:,}".format,
+        utc=utc,
+    )
+    return jinja
+
+
+def render(template: str, *, live: bool = True, **values: Any) -> str:
+    return environment().get_template(template).render(links=Links(live), **values)
