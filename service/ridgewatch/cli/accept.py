@@ -1,0 +1,18 @@
+"""`ridgewatch accept`."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from typer import Argument
+
+from ridgewatch.cli.remote import DEFAULT_URL, Remote, Url
+
+
+def accept(
+    incident: Annotated[str, Argument(help="The id of an open incident, as `ridgewatch status` shows it.")],
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Accept an incident's level as the new normal."""
+    with Remote(url) as remote:
+        remote.post(f"/v1/incidents/{quote(incident, safe='')}/accept")
+    print(f"Accepted {incident} as the new normal. `ridgewatch restore` undoes that.")

@@ -1,0 +1,98 @@
+"""The wiring of `ridgewatch serve`: a web server that fills the inbox, and the jobs that empty it."""
+
+import gc
+import logging
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from threading import Event, Thread
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from ridgewatch.config import Config
+from ridgewatch.processor import Processor
+from ridgewatch.settings import Settings, StartError
+from ridgewatch.store import registry, retention
+from ridgewatch.store.database import Database, Unavailable
+from ridgewatch.store.inbox import Inbox
+from ridgewatch.store.reader import Reader
+from ridgewatch.web import app, server
+from ridgewatch.web.context import Context
+from ridgewatch.web.guard import Guard
+from ridgewatch.web.intake import Intake
+
+log = logging.getLogger(__name__)
+
+PROCESS_EVERY, REFRESH_EVERY, SWEEP_EVERY = 0.5, 1, 600  # seconds
+
+
+def serve(config: Config, settings: Settings, ready: Callable[[str], object] | None = None) -> None:
+    """Run until SIGINT or SIGTERM. `ready` is called with the daemon's URL, in a thread of its own."""
+    _set_up_logging(settings.log_level)
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(settings.database)))
+        listener = stack.enter_context(server.listen(settings))
+        try:
+            ids = registry.register(database, config)
+            reader = Reader(database, config, ids)
+        except Unavailable as error:
+            raise StartError(f"Cannot use {database.name}: {error}") from None
+        intake = stack.enter_context(closing(Intake(Inbox(database, config, ids), reader)))
+        url = server.address(listener)
+        processor = Processor(database, config, ids, replica=f"{socket.gethostname()} {url}")
+        wake = stack.enter_context(_jobs(processor, reader))
+        web = server.create(app.build(Context(config, Guard(settings), reader, intake, wake)))
+        # uvicorn raises the signal again once it has stopped; with its own handler there, the cleanup runs.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, web.handle_exit))
+        gc.freeze()  # what was imported never needs collecting
+
+        log.info("Watching %s at %s, with %s", ", ".join(config.monitors), url, database.name)
+        if ready:
+            Thread(target=ready, args=(url,), daemon=True).start()
+        web.run([listener])
+    log.info("Stopped")
+
+
+@contextmanager
+def _jobs(processor: Processor, reader: Reader) -> Iterator[Callable[[], None]]:
+    """Run the periodic work, and yield a function that asks for a pass now."""
+    stopping = Event()
+
+    def process() -> None:
+        while processor.step(time.time()) and not stopping.is_set():
+            pass
+
+    def sweep() -> None:
+        retention.sweep(reader.database, reader.config, time.time())
+
+    scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+    for job, seconds in ((process, PROCESS_EVERY), (reader.refresh, REFRESH_EVERY), (sweep, SWEEP_EVERY)):
+        first = datetime.now(UTC)
+        scheduler.add_job(
+            _patiently, "interval", [job], id=job.__name__, seconds=seconds, next_run_time=first
+        )
+    scheduler.start()
+    try:
+        yield lambda: scheduler.modify_job(process.__name__, next_run_time=datetime.now(UTC))
+    finally:
+        stopping.set()
+        scheduler.shutdown()
+        if not reader.stale:
+            _patiently(process)
+            _patiently(processor.release)
+
+
+def _patiently(job: Callable[[], None]) -> None:
+    with suppress(Unavailable):  # the database has logged it, and the next run tries again
+        job()
+
+
+def _set_up_logging(level: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    logging.getLogger("ridgewatch").setLevel(level.upper())
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it warns whenever a pass outlasts its interval
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
