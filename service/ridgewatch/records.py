@@ -164,6 +164,7 @@ class SegmentReport(Struct, kw_only=True):
     first_at: datetime
     newest_at: datetime
     extrapolation: float | None = None  # the share of recent requests
+    capped: list[str] = []  # slices and categories with more values than are watched one by one
     targets: dict[str, TargetReport] = {}
 
 

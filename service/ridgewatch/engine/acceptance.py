@@ -1,0 +1,205 @@
+"""A new normal: accepted by an operator or by time, and undone."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch import words
+from ridgewatch.engine import knowledge, samples, sentences
+from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.diary import Diary
+from ridgewatch.engine.knowledge import Knowledge, successes
+from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.segment import Context, Segment, Undo, no_buckets
+from ridgewatch.engine.state import HOUR, clone
+from ridgewatch.records import Fit, Incident
+
+LATEST, LATEST_ROWS = 3 * HOUR, 200  # the part of an incident that becomes the new normal
+LEVEL_ROWS = 200.0  # the weight of an accepted level against what follows it
+
+
+class CommandError(Exception):
+    """A command that cannot be carried out; the message says why."""
+
+
+def settle(segment: Segment, context: Context, row: int, at: float) -> None:
+    """Accepts the incidents that have lasted long enough. One that nobody closed would blind its segment."""
+    rules = {rule.key: rule for rule in segment.rules(context)}
+    lasting = context.alerts.accept_after_hours * HOUR
+    for key, alarm in segment.alarms.items():
+        if not (incident := alarm.incident):
+            continue
+        if key not in rules:
+            context.resolve(incident, at, "superseded")
+            alarm.close(row)
+        elif segment.buckets.at[-1] - incident.started_at.timestamp() >= rules[key].settles_after:
+            _adopt(segment, context, alarm, row, at, "expired")
+            if incident.kind == "drift":
+                _leave_warning(segment, context, alarm.channel, incident, at)
+    for key, notice in list(segment.notices.items()):
+        if notice.kind == "accepted" and at - notice.fired_at.timestamp() >= lasting:
+            context.resolve(segment.notices.pop(key), at, "expired")
+
+
+def accept(segment: Segment, context: Context, incident: str, at: float) -> None:
+    for alarm in segment.alarms.values():
+        if alarm.incident and alarm.incident.id == incident:
+            _adopt(segment, context, alarm, segment.settled, at, "accepted")
+    for notices in segment.notices, segment.early:
+        for key in [key for key, notice in notices.items() if notice.id == incident]:
+            notice = context.resolve(notices.pop(key), at, "accepted")
+            if notice.kind == "creep":
+                target = context.plan.targets.index(notice.target or "")
+                _remember(segment, context, target, at)
+                segment.references[target] = None
+                segment.known.start_regime(target, segment.newest)
+
+
+def undo(segment: Segment, context: Context, target: int | None, at: float) -> None:
+    plan, known = context.plan, segment.known
+    choices = [channel for channel in segment.undo if target in (None, channel)]
+    if not choices:
+        raise CommandError(f"{segment.label} has no acceptance to undo; name a fit version, or relearn it")
+    channel = max(choices, key=lambda channel: segment.undo[channel].at)
+    old = segment.undo.pop(channel)
+    targets = [channel] if channel < len(plan.targets) else []
+    if channel == plan.extrapolation:
+        known.sample, known.territory, targets = (
+            old.known.sample,
+            old.known.territory,
+            list(range(len(plan.targets))),
+        )
+    for t in targets:
+        known.learners[t] = known.learners[t].reverted(known.subject(plan, t), old.known.learners[t], at)
+    if channel < len(plan.targets):
+        segment.end_incidents(context, at, "superseded", channel)
+    _start_over(segment, context, channel, segment.settled, keep_slices=True)
+    known.set_usual([channel], old.known.usual_level(plan)[channel], LEVEL_ROWS)
+    for slot, level in old.slices.items():
+        if channel < len(plan.targets) and slot in (terms := [each.term(plan) for each in segment.slots]):
+            known.set_usual([plan.slice(terms.index(slot), channel)], level, LEVEL_ROWS)
+    if channel < plan.amounts:
+        segment.references[channel] = old.references[channel]
+
+
+def restore(segment: Segment, context: Context, target: int, fit: Fit, at: float) -> None:
+    plan, known = context.plan, segment.known
+    learner = known.learners[target]
+    if not (learner.model and known.territory):
+        raise CommandError(
+            f"{segment.label} has no {fit.target} fit now; it must learn one before it can go back"
+        )
+    terms = known.territory.terms(plan)
+    if set(terms) != set(fit.coefficients):
+        raise CommandError(f"version {fit.version} has other terms than the present fit ({', '.join(terms)})")
+    _remember(segment, context, target, at)
+    coef = np.array([fit.coefficients[term] for term in terms])
+    known.learners[target] = learner.restored(known.subject(plan, target), coef, at)
+    segment.end_incidents(context, at, "superseded", target)
+    _start_over(segment, context, target, segment.settled, keep_slices=True)
+
+
+def relearn(segment: Segment, context: Context, target: int | None, at: float) -> None:
+    plan, known = context.plan, segment.known
+    segment.end_incidents(context, at, "superseded", target)
+    if target is not None:
+        if known.territory:
+            _remember(segment, context, target, at)
+            known.learners[target] = known.learners[target].restarted(
+                known.subject(plan, target), segment.recent[:0], at
+            )
+        _start_over(segment, context, target, segment.settled)
+        return
+    segment.known = Knowledge.empty(plan, segment.recent)
+    segment.known.learners = [
+        replace(new, version=old.version)
+        for new, old in zip(segment.known.learners, known.learners, strict=True)
+    ]
+    segment.buckets, segment.recent = no_buckets(plan), segment.recent[:0]
+    segment.slots, segment.undo, segment.references = [], {}, [None] * plan.amounts
+    segment.learned = segment.born = segment.settled
+
+
+def _adopt(segment: Segment, context: Context, alarm: Alarm, row: int, at: float, resolution: str) -> None:
+    plan, known, channel, buckets = context.plan, segment.known, alarm.channel, segment.buckets
+    assert alarm.incident
+    context.resolve(alarm.incident, at, resolution)
+    latest = min(int(buckets.start[buckets.at.searchsorted(buckets.at[-1] - LATEST)]), row - LATEST_ROWS)
+    onset = min(int(buckets.start.searchsorted(max(alarm.onset, alarm.since))) + 1, len(buckets) - 1)
+    start = max(latest, int(buckets.start[onset]) if alarm.onset >= buckets.start[0] else alarm.onset)
+    rows = samples.between(segment.recent, start, row, row)
+    alarm.close(row)
+    _remember(segment, context, channel, at)
+    if channel < len(plan.targets):
+        known.learners[channel] = known.learners[channel].restarted(known.subject(plan, channel), rows, at)
+        for other in segment.alarms.values():
+            if other.incident and other.channel == channel:
+                context.resolve(other.incident, at, "superseded")
+                other.close(row)
+        if notice := segment.notices.pop(f"creep/{channel}", None):
+            context.resolve(notice, at, "superseded")
+    elif channel == plan.extrapolation:
+        _expand(segment, context, rows, at)
+    else:
+        own = buckets[int(buckets.start.searchsorted(start)) :]
+        known.set_usual(
+            [channel], float(own.score[channel].sum() / max(own.weight[channel].sum(), 1e-9)), LEVEL_ROWS
+        )
+    _start_over(segment, context, channel, row)
+
+
+def _expand(segment: Segment, context: Context, rows: Rows, at: float) -> None:
+    """Makes these rows part of the territory, and of every fit."""
+    plan, known = context.plan, segment.known
+    known.sample = known.sample.admit(successes(plan, rows))
+    known.survey(plan, segment.names)
+    for t, learner in enumerate(known.learners):
+        subject = known.subject(plan, t)
+        known.learners[t] = replace(learner, sample=learner.sample.admit(subject.own(rows))).rebuilt(
+            subject, at
+        )
+    known.set_usual([plan.extrapolation], knowledge.USUAL_SHARE, knowledge.USUAL_ROWS)
+
+
+def _remember(segment: Segment, context: Context, channel: int, at: float) -> None:
+    plan = context.plan
+    usual = segment.known.usual_level(plan)
+    sliced = enumerate(segment.slots if channel < len(plan.targets) else [])
+    slices = {slot.term(plan): float(usual[plan.slice(i, channel)]) for i, slot in sliced}
+    known = replace(clone(segment.known), diary=Diary.empty(plan.mains), cycles=None, noise=None, limits=None)
+    segment.undo[channel] = Undo(at, known, list(segment.references), slices)
+
+
+def _start_over(
+    segment: Segment, context: Context, channel: int, row: int, keep_slices: bool = False
+) -> None:
+    """From this row on, a channel is measured from a new normal, and no earlier row counts for it."""
+    plan, known = context.plan, segment.known
+    channels = [channel]
+    if channel < len(plan.targets):
+        segment.born = row
+        if not keep_slices:
+            known.set_usual([plan.slice(slot, channel) for slot in range(len(segment.slots))], 0.0, 0.0)
+    if channel < plan.amounts:
+        channels.append(plan.tail(channel))
+        segment.references[channel] = None
+    if channel == plan.cost:
+        channels.append(plan.spend)
+        known.set_usual([plan.spend], 0.0, 0.0)
+    for each in channels:
+        segment.judged_from[each] = row
+        known.start_regime(each, float(segment.buckets.at[-1:].max(initial=segment.first)))
+    known.noise_due = 0.0
+
+
+def _leave_warning(segment: Segment, context: Context, target: int, drift: Incident, at: float) -> None:
+    """So that nobody reads the end of the page as a repair."""
+    started = drift.started_at.timestamp()
+    notice = segment.incident(context.plan, "accepted", target, started, at, drift.id)
+    state = "failing more" if drift.unit == "log_odds" else sentences.comparison(drift.change, drift.unit)
+    text = f"{sentences.subject(drift)} is still {state} after {words.duration(at - started)}: this is now its baseline, not a recovery"
+    notice = replace(
+        notice, change=drift.change, causes=drift.causes, split=drift.split, headline=text, summary=text
+    )
+    if earlier := segment.notices.get(f"accepted/{target}"):
+        context.resolve(earlier, at, "superseded")
+    segment.notices[f"accepted/{target}"] = context.publish(notice)

@@ -1,0 +1,216 @@
+"""The life of an incident: onset, firing, escalation and recovery."""
+
+from typing import Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from ridgewatch.engine import windows
+from ridgewatch.engine.evidence import Evidence, log_ratio
+from ridgewatch.engine.rules import Rule
+from ridgewatch.engine.state import HOUR, MINUTE, Array
+from ridgewatch.engine.windows import EXPECTED, OBSERVED
+from ridgewatch.records import Incident
+
+BLIP = 2 * MINUTE  # the worst stretch of this length must not be all that a window shows:
+REMAINDER = 0.7  # the rest must reach this share of the threshold
+CLEAR = 0.6  # of the smallest change: recovery lies below it, well apart from firing
+RECOVERY_EVIDENCE = 3.3  # standard deviations below the incident's level
+ESCALATION = np.log(1.5)  # worse by half than when it last notified
+FIRST_REVIEW, LAST_REVIEW = 2 * MINUTE, HOUR  # an explanation is renewed at doubling intervals
+LATEST = 1 << 62
+
+
+class Witness(Protocol):
+    """Looks at rows, which is too slow to do every minute. Buckets are counted from the table's start."""
+
+    def confirms(self, rule: Rule, channel: int, start: int, end: int, threshold: float) -> bool: ...
+    def opened(self, rule: Rule, alarm: "Alarm", onset: int, end: int) -> None: ...
+    def reviewed(self, rule: Rule, alarm: "Alarm", end: int, escalated: bool) -> None: ...
+    def continued(self, rule: Rule, alarm: "Alarm", end: int, recovered: bool) -> None: ...
+
+
+class Alarm(Struct):
+    """One rule's state in one segment. Row numbers mark its moments, since buckets come and go."""
+
+    channel: int  # the rule's main one
+    incident: Incident | None = None
+    ordinal: int = 0
+    quiet: int = 0  # no window that begins before this row counts
+    spans: list[tuple[int, int]] = []  # rows of its incidents, not to be learned
+    fired: int = 0
+    counted: int = 0  # the incident's record covers the rows from its onset up to this one
+    excess: float = 0.0  # the most that it has shown
+    since: int = 0  # the explanation goes back to the onset, or to the last escalation at this row
+    finding: str = ""
+    lead: int = 0  # the channel that shows it best
+    level: float = 0.0  # in that channel
+    notified: float = 0.0  # the target's log ratio at the last notification
+    review_at: float = 0.0
+
+    @property
+    def onset(self) -> int:
+        return self.spans[-1][0]
+
+    def close(self, row: int) -> None:
+        self.incident, self.quiet, self.spans[-1] = None, row, (self.onset, row)
+
+    def advance(self, rule: Rule, evidence: Evidence, witness: Witness) -> None:
+        if self.incident or any(evidence.loud[channel] for channel in rule.channels):
+            _Pass(self, rule, evidence, witness).run()
+
+
+class _Pass:
+    """Takes an alarm through a block of buckets, jumping from one event to the next."""
+
+    def __init__(self, alarm: Alarm, rule: Rule, evidence: Evidence, witness: Witness) -> None:
+        self.alarm, self.rule, self.evidence, self.witness = alarm, rule, evidence, witness
+        self.buckets, self.first = evidence.buckets, evidence.first
+        self.mean = rule.sign * evidence.mean[rule.channels]
+        self.sd = evidence.sd[rule.channels]
+        # Both beyond noise and large enough to matter; in quadrature, so that two near misses are no page.
+        self.threshold = np.hypot(evidence.limit[rule.channels], rule.floors)
+        self.breach = self.mean > self.threshold
+
+    def run(self) -> None:
+        b = 0
+        while b < self.breach.shape[2]:
+            b = self._follow(b) if self.alarm.incident else self._look_out(b)
+        if self.alarm.incident:
+            self.witness.continued(self.rule, self.alarm, len(self.buckets) - 1, recovered=False)
+
+    def _look_out(self, b: int) -> int:
+        breach = self.breach[..., b:] & (self.evidence.begins[:, b:] >= self.alarm.quiet)
+        if breach.any():
+            # It must still be going on: no shorter window may speak against the level.
+            mean = self.mean[..., b:]
+            hope = np.where(
+                self.evidence.valid[self.rule.channels, :, b:], mean + 1.5 * self.sd[..., b:], np.inf
+            )
+            breach &= np.minimum.accumulate(hope, axis=1) > mean / 2
+        for at, c, k in np.argwhere(breach.transpose(2, 0, 1)).tolist():
+            if self._fires(c, k, b + at):
+                return int(b + at + 1)
+        return LATEST
+
+    def _excess(self, c: int, start: int, end: int) -> tuple[Array, Array]:
+        """Each bucket's weighted score beyond the usual, and its weight."""
+        channel = self.rule.channels[c]
+        weight = self.buckets.weight[channel, start : end + 1].astype(float)
+        score = self.buckets.score[channel, start : end + 1] - self.evidence.usual[channel] * weight
+        return self.rule.sign * score, weight
+
+    def _level(self, c: int, start: int, end: int) -> float:
+        excess, weight = self._excess(c, start, end)
+        return float(excess.sum() / max(weight.sum(), 1e-9))
+
+    def _fires(self, c: int, k: int, b: int) -> bool:
+        alarm, rule, buckets = self.alarm, self.rule, self.buckets
+        start, end, threshold = (
+            int(self.evidence.starts[k, b]),
+            self.first + b,
+            float(self.threshold[c, k, b]),
+        )
+        excess, weight = self._excess(c, start, end)
+        at = buckets.at[start : end + 1]
+        surplus = windows.running(excess - REMAINDER * threshold * weight)
+        worst = surplus[at.searchsorted(at + BLIP)] - surplus[:-1]
+        if surplus[-1] - worst.max() <= 0:
+            return False
+        onset = self._onset(c, float(self.mean[c, k, b]), end)
+        if rule.ceiling < max(self._level(c, min(onset + 1, end), end), self.mean[c, 0, b]):
+            return False
+        if not self.witness.confirms(rule, rule.channels[c], start, end, threshold):
+            return False
+        alarm.spans = [*alarm.spans, (int(buckets.start[onset]), LATEST)]
+        alarm.fired, alarm.counted, alarm.excess, alarm.finding = int(buckets.stop[end]), alarm.onset, 0.0, ""
+        alarm.lead, alarm.review_at = rule.channels[c], float(buckets.at[end]) + FIRST_REVIEW
+        self._measure(end)
+        alarm.notified = self._severity(onset, end)
+        self.witness.opened(rule, alarm, onset, end)
+        return True
+
+    def _onset(self, c: int, level: float, end: int) -> int:
+        """The likeliest change point: where the cumulative sum against half the level turns."""
+        earliest = onset = min(int(self.buckets.start.searchsorted(self.alarm.quiet)), end)
+        excess, weight = self._excess(c, earliest, end)
+        for _ in range(2):
+            gain = (excess - level / 2 * weight)[::-1].cumsum()
+            onset = end - int(gain.argmax())
+            level = self._level(c, onset, end)
+        return onset
+
+    def _measure(self, end: int) -> None:
+        """Chooses the channel to follow: the whole, unless one part shows far more."""
+        alarm, rule = self.alarm, self.rule
+        start = min(int(self.buckets.start.searchsorted(alarm.onset)), end)
+        levels = np.array([self._level(c, start, end) for c in range(len(rule.channels))])
+        strength = levels / self.threshold[:, :3, end - self.first].min(axis=1)
+        strength[0] *= 1.5
+        c = int(strength.argmax()) if strength.max() > 0 else rule.channels.index(alarm.lead)
+        alarm.lead, alarm.level = rule.channels[c], float(levels[c])
+
+    def _severity(self, start: int, end: int) -> float:
+        if self.rule.kind != "drift" or self.rule.target is None:
+            return 0.0
+        totals = self.buckets.totals[self.rule.target, :, min(start + 1, end) : end + 1].sum(axis=1)
+        return self.rule.sign * float(log_ratio(self.evidence.plan, self.rule.target, totals))
+
+    def _follow(self, b: int) -> int:
+        alarm, rule, evidence = self.alarm, self.rule, self.evidence
+        c = rule.channels.index(alarm.lead)
+        after = evidence.begins[:, b:] >= alarm.fired
+        recovered, worse = self._recovered(c, b, after), self._worse(b, after)
+        review = (self.buckets.at[self.first + b :] >= alarm.review_at) & (
+            self.mean[c, 0, b:] > alarm.level / 2
+        )
+        events = recovered | worse | review
+        if not events.any():
+            return LATEST
+        at = int(events.argmax())
+        end = self.first + b + at
+        if recovered[at]:
+            self.witness.continued(rule, alarm, end, recovered=True)
+            alarm.close(int(self.buckets.stop[end]))
+        else:
+            assert alarm.incident
+            now = float(self.buckets.at[end])
+            alarm.review_at = now + min(
+                max(now - alarm.incident.fired_at.timestamp(), FIRST_REVIEW), LAST_REVIEW
+            )
+            self._measure(end)
+            if worse[at]:
+                alarm.notified = self._severity(int(evidence.starts[0, b + at]), end)
+            self.witness.reviewed(rule, alarm, end, escalated=bool(worse[at]))
+        return b + at + 1
+
+    def _recovered(self, c: int, b: int, after: Array) -> Array:
+        evidence, level = self.evidence, self.alarm.level
+        mean, sd, lead = self.mean[c, :, b:], self.sd[c, :, b:], self.alarm.lead
+        low = mean < np.maximum(CLEAR * self.rule.floors[c], sd)
+        if evidence.plan.is_share(lead + 1)[lead]:  # while it lasted, the hits would scatter more
+            sd = np.sqrt(sd**2 + max(level * (1 - level), 0) * evidence.alone[lead, :, b:])
+        apart = level - mean > RECOVERY_EVIDENCE * sd
+        apart[-1] = True
+        valid = evidence.valid[self.rule.channels, :, b:]
+        # A slice that has no rows any more, such as a version that was rolled back, is over too.
+        clear = np.where(valid[c], low & apart, valid[0] & (evidence.alone[lead, :, b:] > 1e3) & (c > 0))
+        clear[:2] &= valid[c, :2]
+        clear &= after & ~np.logical_or.accumulate(self.breach[..., b:].any(axis=0))
+        recovered: Array = clear[1:].any(axis=0)
+        return recovered
+
+    def _worse(self, b: int, after: Array) -> Array:
+        rule, evidence = self.rule, self.evidence
+        if rule.kind != "drift" or rule.target is None:
+            return np.zeros(after.shape[1], bool)
+        totals = evidence.totals[rule.target, :, :2, b:]
+        ratio = rule.sign * log_ratio(evidence.plan, rule.target, totals)
+        doubt = (
+            1 / np.sqrt(totals[OBSERVED] + totals[EXPECTED] + 1)
+            if rule.target == evidence.plan.failure
+            else self.sd[0, :2, b:]
+        )
+        beyond = (ratio - 2 * doubt > self.alarm.notified + ESCALATION) & evidence.valid[rule.target, :2, b:]
+        worse: Array = beyond.all(axis=0) & after[0]
+        return worse

@@ -1,0 +1,108 @@
+"""Which terms moved: the fewest that account for an incident's rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from regcore import proportional
+from ridgewatch.engine.baseline import Baseline
+from ridgewatch.engine.scoring import ABSURD
+from ridgewatch.engine.state import Array
+from ridgewatch.records import Cause
+
+# What an account must gain, in χ², over "everything changed alike".
+ONE_TERM, ANOTHER_TERM, ONE_SLICE = 3.0, 12.0, 10.0
+MAX_TERMS = 3
+LEAST_SHARE = 0.02
+
+Form = Literal["whole", "terms", "slice", "tail"]
+
+
+@dataclass(frozen=True)
+class Account:
+    form: Form
+    causes: list[Cause]
+    change: float  # of the mean, over all the rows
+    tail_share: float = 0.0
+    tail_factor: float = 1.0
+
+
+def account(
+    baseline: Baseline,
+    terms: list[str],
+    X: Array,
+    y: Array,
+    expected: Array,
+    slices: dict[str, Array],
+    tail: bool,
+) -> Account:
+    """`slices` maps a term to its rows; `tail` says that it was the tail that raised the incident."""
+    n, line, mean = len(y), baseline.line(X), baseline.mean(expected)
+    y = y + baseline.pad
+    residual = np.log(y / expected)
+    design = np.vstack([np.ones(n), X])
+    scale = max(baseline.scale, proportional.spread(residual) / 2)
+
+    def fit(parts: Array, price: float) -> tuple[float, Array, Array]:
+        delta, loss = proportional.shift(parts.T, residual, scale)
+        return n * np.log(max(loss / n, (baseline.scale / 4) ** 2)) + price, delta, delta @ parts
+
+    def change(rise: Array) -> float:
+        return float((expected @ rise) * baseline.mean_ratio / max(mean.sum(), 1e-300))
+
+    def ranked(moved: dict[int, float]) -> list[Cause]:
+        added = {j: delta * design[j].mean() for j, delta in moved.items()}
+        total, before = sum(added.values()) or 1.0, baseline.coefficients.tolist()
+        causes = [
+            Cause(terms[j], before[j], before[j] + float(moved[j]), float(added[j] / total)) for j in moved
+        ]
+        return sorted(
+            (each for each in causes if abs(each.share) >= LEAST_SHARE), key=lambda each: -each.share
+        )
+
+    def alike(form: Form, real: float, **tails: float) -> Account:
+        return Account(form, ranked(dict(enumerate((real * baseline.coefficients).tolist()))), real, **tails)
+
+    score, _, rise = fit(np.ones((1, n)), 0)
+    best = alike("whole", change(rise))
+    far = residual > baseline.tail
+    if tail and far.any():
+        real = change(np.minimum(y / expected, ABSURD) / baseline.mean_ratio - 1)
+        best = alike(
+            "tail", real, tail_share=float(far.mean()), tail_factor=float(np.exp(np.median(residual[far])))
+        )
+    else:
+        chosen: list[int] = []
+        usable = [j for j in range(len(design)) if design[j].any()]
+        for size in range(min(MAX_TERMS, len(usable), n // 5)):
+            price = ONE_TERM + size * ANOTHER_TERM
+            fits = {j: fit(design[[*chosen, j]] / line, price) for j in usable if j not in chosen}
+            j = min(fits, key=lambda j: fits[j][0])
+            chosen.append(j)
+            if fits[j][0] < score:
+                score, delta, rise = fits[j]
+                best = Account("terms", ranked(dict(zip(chosen, delta.tolist(), strict=True))), change(rise))
+            elif size:
+                break
+    for term, held in slices.items():
+        if 0 < held.sum() < n:
+            own, delta, rise = fit(held[None].astype(float), ONE_SLICE)
+            if own < score:
+                score, before = own, float(mean[held].mean())
+                after = before + float(delta[0] * expected[held].mean()) * baseline.mean_ratio
+                best = Account("slice", [Cause(term, before, after, 1.0)], change(rise))
+    return best
+
+
+def failure_causes(failed: Array, chance: Array, slices: dict[str, Array]) -> list[Cause]:
+    """The slice that holds far more of the extra failures than of the requests, if any does."""
+    extra = failed - chance
+    found = [
+        Cause(term, float(chance[held].mean()), float(failed[held].mean()), float(extra[held].sum() / extra.sum()))
+        for term, held in slices.items()
+        if held.any() and extra.sum() > 0 and extra[held].sum() > 0.8 * extra.sum()
+        # were the failures spread evenly, so many would rarely fall in the slice
+        and held.mean() ** (0.8 * extra.sum()) < 0.01 and held.mean() < 0.7
+    ]  # fmt: skip
+    return sorted(found, key=lambda cause: -cause.after)[:1]

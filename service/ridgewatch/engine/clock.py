@@ -1,0 +1,148 @@
+"""A segment's time. Rows move it on and so decide every fit; the wall clock only brings verdicts forward."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch.engine import learning, silence
+from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.rows import Names, Rows
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import HOUR, MINUTE, Array, clone
+from ridgewatch.engine.watching import watch
+
+LATE = 2 * HOUR  # behind the segment's newest row; a less late row counts in the minute that is open
+FIRST_CUTS = 24 * 2 ** np.arange(
+    10
+)  # a bucket also ends at these rows, so that a first fit needs no waiting,
+BUCKET_ROWS = 16_384  # and at each multiple of this, which bounds the open one
+MAX_NAMES = 1_000
+
+
+def timely(segment: Segment, rows: Rows) -> Rows:
+    """Without those that are too late to count."""
+    if rows.time.min() >= max(segment.newest, rows.time.max()) - LATE:
+        return rows
+    late = rows.time < np.maximum(np.maximum.accumulate(rows.time), segment.newest) - LATE
+    return rows[~late] if late.any() else rows
+
+
+def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> None:
+    """Takes timely rows in order of arrival, and judges and learns as far as they close buckets."""
+    _name(segment, rows, names)
+    if segment.notices:
+        silence.end(segment, context, max(float(rows.time[0]), segment.newest))
+    reported, waiting = segment.newest if segment.silent else -1.0, len(segment.open)
+    rows = replace(rows, seq=np.arange(segment.events, segment.events + len(rows)))
+    rows = segment.open + rows if waiting else rows
+    first, total = int(rows.seq[0]), len(rows)
+    clock = np.maximum(np.maximum.accumulate(rows.time), segment.closed)
+    minute = np.floor(clock / MINUTE)
+    cut = minute[1:] != minute[:-1]
+    cut[(-first - 1) % BUCKET_ROWS :: BUCKET_ROWS] = True
+    if first < FIRST_CUTS[-1]:
+        cut[FIRST_CUTS[(first < FIRST_CUTS) & (first + total > FIRST_CUTS)] - first - 1] = True
+    starts = np.concatenate([[0], cut.nonzero()[0] + 1])
+    segment.events, segment.newest, segment.silent = first + total, float(clock[-1]), False
+    if len(starts) > 1:
+        _close(segment, context, rows, starts, clock, reported)
+        segment.closed = float(clock[starts[-1] - 1])
+    segment.open = rows[int(starts[-1]) :].copy()
+
+
+def _close(
+    segment: Segment, context: Context, rows: Rows, starts: Array, clock: Array, reported: float
+) -> None:
+    """All buckets but the last, in blocks that end where it learns or traffic pauses."""
+    begins, numbers, count = clock[starts], rows.seq[starts], len(starts) - 1
+    at = np.minimum(_minute_end(begins[:-1]), begins[1:])
+    lasts = clock[starts[1:] - 1]
+    pauses = (begins[1:] - lasts > context.alerts.accept_after_hours * HOUR).nonzero()[0] + 1
+    b = 0
+    while b < count:
+        stop = min(
+            max(learning.first_due(segment, numbers, begins), b + 1), count, *pauses[pauses > b][:1].tolist()
+        )
+        watch(
+            segment, context, rows[int(starts[b]) : int(starts[stop])], starts[b:stop] - starts[b], at[b:stop]
+        )
+        for i in b + (begins[b + 1 : stop + 1] - lasts[b:stop] > silence.SHORTEST).nonzero()[0]:
+            _pause(segment, context, float(lasts[i]), float(begins[i + 1]), int(numbers[i + 1]), reported)
+        if learning.first_due(segment, numbers, begins) <= stop:
+            learning.learn(segment, context, int(numbers[stop]), float(begins[stop]))
+        b = stop
+
+
+def _pause(segment: Segment, context: Context, last: float, until: float, row: int, reported: float) -> None:
+    wait = silence.patience(segment.known.diary, last)
+    if until - last > wait and last != reported:
+        silence.begin(segment, context, last, last + wait)
+        silence.end(segment, context, until)
+    if until - last > (lasting := context.alerts.accept_after_hours * HOUR):
+        for alarm in segment.alarms.values():
+            if alarm.incident:
+                context.resolve(alarm.incident, last + lasting, "expired")
+                alarm.close(row)
+
+
+def close_open_bucket(segment: Segment, context: Context) -> None:
+    """Out of turn: for a preview, or before an operator's command."""
+    if len(segment.open):
+        rows, segment.open, segment.closed = segment.open, segment.open[:0], segment.newest
+        watch(segment, context, rows, np.zeros(1, int), _minute_end(np.array([segment.newest])))
+
+
+def preview(segment: Segment, context: Context) -> Segment:
+    """A copy with the open bucket judged. Incidents that it opens are reported early; no fit is touched."""
+    trial, aside = clone(segment), Context(context.plan, context.alerts, context.marks)
+    close_open_bucket(trial, aside)
+    segment.previewed, context.evidence = segment.events, aside.evidence
+    for key, alarm in trial.alarms.items():
+        own = segment.alarms.get(key)
+        if alarm.incident and not (own and own.incident):
+            segment.alarms[key] = own or Alarm(alarm.channel)
+            segment.early[key] = context.publish(alarm.incident)
+    return trial
+
+
+def is_over(segment: Segment, now: float) -> bool:
+    """Whether the clock has closed the open bucket, and it has not been previewed."""
+    return segment.previewed < segment.events and len(segment.open) > 0 and now >= _minute_end(segment.newest)
+
+
+def wait(segment: Segment, context: Context, heard: float, now: float) -> None:
+    """What the mere passing of time since `heard` means: silence, and incidents that cannot be followed."""
+    if now - heard < silence.SHORTEST:
+        return
+    if not segment.silent and now - heard > (
+        patience := silence.patience(segment.known.diary, segment.newest)
+    ):
+        segment.silent = True
+        silence.begin(segment, context, segment.newest, heard + patience)
+    lasting = context.alerts.accept_after_hours * HOUR
+    if now - heard > lasting:
+        for alarm in segment.alarms.values():
+            if alarm.incident and not alarm.incident.resolved_at:
+                alarm.incident = context.resolve(alarm.incident, heard + lasting, "expired")
+        for notices in segment.early, segment.notices:
+            for key in [key for key in notices if key != silence.KEY]:
+                context.resolve(notices.pop(key), heard + lasting, "expired")
+
+
+def _minute_end(at: Array | float) -> Array:
+    end: Array = (np.floor(at / MINUTE) + 1) * MINUTE
+    return end
+
+
+def _name(segment: Segment, rows: Rows, names: Names) -> None:
+    if len(segment.names) > MAX_NAMES:
+        kept = [
+            segment.known.sample.rows.levels,
+            segment.recent.levels,
+            segment.open.levels,
+            segment.open.slices,
+        ]
+        codes = {code for part in kept for code in np.unique(part).tolist()}
+        segment.names = {code: name for code, name in segment.names.items() if code in codes}
+    for column in (*rows.levels, *rows.slices):
+        distinct = set(column.tolist()) if len(column) < 500 else np.unique(column).tolist()
+        segment.names.update((code, names.get(code, "")) for code in distinct)

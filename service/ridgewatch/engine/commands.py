@@ -1,0 +1,60 @@
+"""What an operator can ask of one segment."""
+
+import pyarrow as pa
+
+from ridgewatch.config import Monitor
+from ridgewatch.engine import acceptance, clock, fits, learning, reports, state
+from ridgewatch.engine import rows as reading
+from ridgewatch.engine.acceptance import CommandError
+from ridgewatch.engine.plan import Plan
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.records import Accept, Prediction, Restore, SegmentDetail
+
+
+def apply(segment: Segment, context: Context, command: Accept | Restore, now: float) -> None:
+    plan = context.plan
+    clock.close_open_bucket(segment, context)
+    with fits.published(segment, context):
+        if isinstance(command, Accept):
+            acceptance.accept(segment, context, command.incident, now)
+        else:
+            name = command.fit.target if command.fit else command.target
+            if name is not None and name not in plan.targets:
+                raise CommandError(f"{plan.name} has no target {name}; it has {', '.join(plan.targets)}")
+            target = None if name is None else plan.targets.index(name)
+            if command.relearn:
+                acceptance.relearn(segment, context, target, now)
+            elif command.fit and target is not None:
+                acceptance.restore(segment, context, target, command.fit, now)
+            else:
+                acceptance.undo(segment, context, target, now)
+    segment.known.calibrate(plan, context.alerts.sensitivity, context.fleet(segment.newest))
+    learning.schedule(segment, segment.settled, segment.newest)
+    context.evidence = None
+
+
+def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
+    """A copy that includes the open bucket, for reading only."""
+    segment, context = state.clone(segment), Context(context.plan, context.alerts, context.marks)
+    clock.close_open_bucket(segment, context)
+    return segment, context
+
+
+def _stored(name: str, monitor: Monitor, data: bytes) -> tuple[Segment, Context]:
+    segment = state.decode(data, Segment)
+    return segment, Context(Plan(name, monitor), monitor.alerts_for(segment.key))
+
+
+def describe(name: str, monitor: Monitor, data: bytes) -> SegmentDetail:
+    """From a segment's stored state, without an engine."""
+    return reports.detail(*as_shown(*_stored(name, monitor, data)))
+
+
+def predict(
+    name: str, monitor: Monitor, data: bytes, batch: pa.Table, level: float = 0.9
+) -> list[dict[str, Prediction]]:
+    """For each row of a batch, from its segment's stored state; targets without a fit are left out."""
+    segment, context = _stored(name, monitor, data)
+    rows, names = reading.read(context.plan, batch)
+    segment.names |= names
+    return reports.predictions(segment, context, rows, level)

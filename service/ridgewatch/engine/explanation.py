@@ -1,0 +1,116 @@
+"""Fills an incident in from its rows: size, causes, traffic mix, and the finding in words."""
+
+from math import log
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch import words
+from ridgewatch.engine import causes, sentences
+from ridgewatch.engine.knowledge import successes
+from ridgewatch.engine.plan import Plan
+from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.segment import Segment
+from ridgewatch.engine.state import Array
+from ridgewatch.engine.windows import COUNT, EXPECTED, OBSERVED
+from ridgewatch.records import Cause, Incident, Split
+
+
+def judged(plan: Plan, segment: Segment, target: int, rows: Rows) -> tuple[Rows, Array, Array]:
+    """Those of the rows that an amount's fit judges, their regressors and their expected values."""
+    known = segment.known
+    subject, baseline = known.subject(plan, target), known.learners[target].baseline
+    assert baseline
+    rows = subject.own(rows)
+    rows = rows[subject.territory.survey(rows)[0]]
+    X = subject.design(rows)
+    return rows, X, baseline.expected(X, rows.tenant) * np.exp(subject.cycle(rows.time))
+
+
+def amount(
+    plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows, tail: bool
+) -> tuple[Incident, str]:
+    known = segment.known
+    baseline, subject = known.learners[target].baseline, known.subject(plan, target)
+    assert baseline
+    rows, X, expected = judged(plan, segment, target, rows)
+    if not len(rows):
+        return incident, ""
+    slices = {slot.term(plan): slot.holds(rows) for slot in segment.slots}
+    usual = known.usual_level(plan)
+    for slot, held in enumerate(slices.values()):
+        expected[held] *= np.exp(usual[plan.slice(slot, target)])
+    account = causes.account(
+        baseline, subject.territory.terms(plan), X, subject.values(rows), expected, slices, tail
+    )
+    split = _split(plan, segment, target, float(baseline.mean(expected).mean()), account.change)
+    incident = replace(incident, change=account.change, causes=account.causes, split=split)
+    return incident, sentences.drift(incident, account)
+
+
+def failure(
+    plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows, totals: Array
+) -> tuple[Incident, str]:
+    odds, subject = segment.known.learners[target].odds, segment.known.subject(plan, target)
+    assert odds
+    observed, expected = (float(totals[part] / max(totals[COUNT], 1)) for part in (OBSERVED, EXPECTED))
+    expected = max(expected, 1e-9)
+    slices = {slot.term(plan): slot.holds(rows) for slot in segment.slots}
+    found = causes.failure_causes(rows.y[target] == 1, odds.expected(subject.design(rows)), slices)
+    if not found:
+        failed, fine, intercept = (
+            float(totals[OBSERVED]),
+            float(totals[COUNT] - totals[OBSERVED]),
+            float(odds.coef[0]),
+        )
+        rise = log((failed + 0.5) / (fine + 0.5)) - log(expected / max(1 - expected, 1e-9))
+        found = [Cause(words.INTERCEPT, intercept, intercept + rise, 1.0)]
+    incident = replace(incident, change=observed / expected - 1, causes=found)
+    return incident, sentences.failure(incident, observed, expected)
+
+
+def extrapolation(plan: Plan, segment: Segment, incident: Incident, rows: Rows) -> tuple[Incident, str]:
+    territory, rows = segment.known.territory, successes(plan, rows)
+    assert territory
+    outside = ~territory.survey(rows)[0]
+    if not outside.any():
+        return incident, ""
+    term, complaint = territory.complaint(plan, rows[outside], segment.names)
+    share, usual = float(outside.mean()), float(segment.known.usual_level(plan)[plan.extrapolation])
+    incident = replace(incident, change=share, causes=[Cause(term, usual, share, 1.0)])
+    return incident, sentences.extrapolation(incident, complaint)
+
+
+def spend(plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows) -> tuple[Incident, str]:
+    """Its causes are features, with their means before and after."""
+    learner, subject = segment.known.learners[target], segment.known.subject(plan, target)
+    assert learner.baseline
+    rows, past = subject.own(rows), learner.sample.rows
+    past = past[past.time < incident.started_at.timestamp()]
+    if not len(rows) or not len(past):
+        return incident, ""
+    then, now = (subject.design(part).mean(axis=1) for part in (past, rows))
+    added = learner.baseline.coef[1:] * (now - then)
+    before = max(float(learner.baseline.coefficients @ np.r_[1, then]), 1e-300)
+    total = float(added.sum())
+    terms = zip(subject.territory.terms(plan)[1:], then.tolist(), now.tolist(), added.tolist(), strict=True)
+    found = [
+        Cause(term, a, b, part / total) for term, a, b, part in terms if part > causes.LEAST_SHARE * total > 0
+    ]
+    change = total / before
+    incident = replace(
+        incident,
+        change=change,
+        causes=sorted(found, key=lambda cause: -cause.share),
+        split=Split(before, before + total, change, change, 0.0),
+    )
+    return incident, sentences.spend(incident)
+
+
+def _split(plan: Plan, segment: Segment, target: int, expected: float, real: float) -> Split:
+    learner = segment.known.learners[target]
+    assert learner.baseline
+    usual = judged(plan, segment, target, learner.sample.rows)[2]
+    before = max(float(learner.baseline.mean(usual).sum()) / max(len(usual), 1), 1e-300)
+    after = expected * (1 + real)
+    return Split(before, after, raw=after / before - 1, mix=expected / before - 1, real=real)

@@ -1,0 +1,57 @@
+"""Batches that are not yet part of every stored segment.
+
+Storing each segment every minute would write far more than changed. So batches are stored as they come,
+segments in turn, and after a restart the batches that a segment's stored form lacks are taken again.
+"""
+
+import pyarrow as pa
+
+from ridgewatch.engine import batch
+
+PREFIX = "journal/"
+
+
+class Journal:
+    def __init__(self, stored: dict[int, bytes], evaluated: int) -> None:
+        self.sizes: dict[int, int] = {}  # rows of each stored entry
+        self.redo: list[tuple[int, pa.Table]] = []
+        self.queue: list[tuple[int, pa.Table]] = []
+        for number, data in sorted(stored.items()):
+            table = batch.from_bytes(data)
+            self.sizes[number] = len(table)
+            (self.redo if number <= evaluated else self.queue).append((number, table))
+        self.last = max([evaluated, *stored])
+        self.queued = sum(len(table) for _, table in self.queue)
+        self.unwritten: list[tuple[int, pa.Table]] = []
+
+    def add(self, table: pa.Table, stored: bool) -> None:
+        self.last += 1
+        self.queue.append((self.last, table))
+        self.queued += len(table)
+        if stored:
+            self.unwritten.append((self.last, table))
+
+    def take(self) -> pa.Table:
+        table = pa.concat_tables([table for _, table in self.queue])
+        self.queue, self.queued = [], 0
+        return table
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes.values()) + sum(len(table) for _, table in self.unwritten)
+
+    def changes(self, covered: int, evaluated: int) -> dict[str, bytes | None]:
+        """What to store, given that every stored segment has the entries up to `covered`."""
+        changes: dict[str, bytes | None] = {}
+        for number in [number for number in self.sizes if number <= covered]:
+            del self.sizes[number]
+            changes[f"{PREFIX}{number}"] = None
+        groups: dict[int, list[pa.Table]] = {}
+        for number, table in self.unwritten:
+            if number > covered:
+                groups.setdefault(number if number <= evaluated else self.last, []).append(table)
+        for number, tables in groups.items():
+            table = pa.concat_tables(tables).combine_chunks()
+            self.sizes[number], changes[f"{PREFIX}{number}"] = len(table), batch.to_bytes(table)
+        self.unwritten = []
+        return changes

@@ -1,0 +1,116 @@
+"""When a segment learns, and from which rows: those old enough to be known as normal."""
+
+from zlib import crc32
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch.engine import acceptance, creep, fits, samples
+from ridgewatch.engine.knowledge import Lesson
+from ridgewatch.engine.plan import MAX_SLICE_VALUES
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import DAY, HOUR, MINUTE, Array
+from ridgewatch.engine.windows import COMMON, LEAST_ROWS, LENGTHS
+
+HOLD, HOLD_ROWS = 45 * MINUTE, 30  # time for an incident to show before its rows would be learned
+YOUNG_HOLD = 1 / 3  # of its age and rows: the most that a new segment holds back
+FEW_ROWS = 200  # fewer new rows than this do not merit an hourly refit
+LONGEST_WAIT = 6 * HOUR
+IDLE_SLICE_ROWS = 5.0  # a slice value with less weight than this in the longest window gives up its place, if places are short
+UNDO_FOR = 14 * DAY
+
+
+def first_due(segment: Segment, rows: Array, times: Array) -> int:
+    """The first of the buckets, beginning at these rows and times, that learning must precede."""
+    hourly = max(times.searchsorted(segment.due_hour), rows.searchsorted(segment.due_few))
+    return int(min(rows.searchsorted(segment.due_rows), hourly, times.searchsorted(segment.due_latest)))
+
+
+def learn(segment: Segment, context: Context, row: int, at: float) -> None:
+    """All rows before `row` are in closed buckets."""
+    plan, known = context.plan, segment.known
+    with fits.published(segment, context):
+        if lesson := _release(segment, context, row, at):
+            outside = any(a.incident and a.channel == plan.extrapolation for a in segment.alarms.values())
+            known.learn(plan, lesson, segment.names, frozen=outside, at=at)
+        acceptance.settle(segment, context, row, at)
+    known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))
+    creep.review(segment, context, at)
+    _prune(segment, context, row, at)
+    schedule(segment, row, at)
+
+
+def schedule(segment: Segment, row: int, at: float) -> None:
+    phase = crc32(segment.label.encode()) % HOUR  # spreads a monitor's refits over the hour
+    segment.due_rows = row + max(12, row - segment.born)
+    segment.due_hour = at + HOUR / 2 + (phase - at - HOUR / 2) % HOUR
+    segment.due_few = row + (1 if any(alarm.incident for alarm in segment.alarms.values()) else FEW_ROWS)
+    segment.due_latest = at + LONGEST_WAIT
+
+
+def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson | None:
+    plan, buckets = context.plan, segment.buckets
+    hold = min(HOLD, YOUNG_HOLD * (at - segment.first)) if segment.known.territory else 0
+    hold_rows = min(HOLD_ROWS, YOUNG_HOLD * row) if segment.known.territory else 0
+    first = int(buckets.start.searchsorted(segment.learned))
+    last = int(
+        min(buckets.at.searchsorted(at - hold, "right"), buckets.stop.searchsorted(row - hold_rows, "right"))
+    )
+    if last <= first:
+        return None
+    sums: list[Array | None] = [None] * len(plan.targets)
+    for t, held in list(segment.held.items()):
+        aligned = np.concatenate([np.zeros((len(buckets), held.shape[1])), held])[-len(buckets) :]
+        sums[t], segment.held[t] = aligned[first:last], aligned[last:].copy()
+    buckets = buckets[first:last]
+    rows = samples.between(segment.recent, segment.learned, int(buckets.stop[-1]), row)
+    segment.learned = int(buckets.stop[-1])
+
+    normal = np.ones(len(buckets), bool)
+    for mark in context.marks:
+        if mark.kind == "load_test" and mark.until:
+            normal &= (buckets.at <= mark.at.timestamp()) | (buckets.at - MINUTE >= mark.until.timestamp())
+    if not normal.any():
+        return None
+    clean = buckets.start >= np.array(segment.judged_from)[:, None]
+    for alarm in segment.alarms.values():
+        for start, stop in alarm.spans:
+            clean[alarm.channel] &= (buckets.stop <= start) | (buckets.start >= stop)
+    clean[len(plan.targets) : plan.extrapolation] &= clean[: plan.amounts]  # a tail goes with its target
+    rows = rows[normal[buckets.stop.searchsorted(rows.seq, "right")]]
+    return Lesson(buckets[normal], clean[:, normal], rows, [None if s is None else s[normal] for s in sums])
+
+
+def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
+    buckets = segment.buckets
+    if not len(buckets):
+        return
+    longest = min(
+        buckets.at.searchsorted(buckets.at[-1] - LENGTHS[-1]),
+        buckets.start.searchsorted(row - LEAST_ROWS[-1]),
+    )
+    segment.buckets = buckets = buckets[
+        max(int(min(longest, buckets.start.searchsorted(segment.learned))) - 1, 0) :
+    ].copy()
+    firing = [alarm.onset for alarm in segment.alarms.values() if alarm.incident]
+    recent = samples.thinned(segment.recent, row)
+    segment.recent = recent[recent.seq >= min([int(buckets.start[0]), *firing])]
+    for alarm in segment.alarms.values():
+        alarm.spans = [span for span in alarm.spans if span[1] > segment.learned]
+    segment.undo = {channel: undo for channel, undo in segment.undo.items() if at - undo.at < UNDO_FOR}
+    if len(segment.slots) > MAX_SLICE_VALUES / 3 and not firing and not segment.early:
+        _drop_idle_slices(segment, context, at)
+
+
+def _drop_idle_slices(segment: Segment, context: Context, at: float) -> None:
+    plan, buckets = context.plan, segment.buckets
+    weight = buckets.weight[plan.mains :].reshape(len(segment.slots), -1).sum(axis=1) / len(plan.targets)
+    keep = [
+        w >= IDLE_SLICE_ROWS or at - slot.since < HOUR for slot, w in zip(segment.slots, weight, strict=True)
+    ]
+    if all(keep):
+        return
+    channels = np.r_[np.ones(plan.mains, bool), np.repeat(keep, len(plan.targets))]
+    segment.slots = [slot for slot, kept in zip(segment.slots, keep, strict=True) if kept]
+    segment.known.usual = segment.known.usual[:, channels]
+    segment.buckets = replace(buckets, sums=buckets.sums[np.r_[np.ones(COMMON, bool), channels.repeat(2)]])

@@ -1,0 +1,116 @@
+"""How far a window's mean strays when nothing is wrong, and so where its limit lies."""
+
+from statistics import NormalDist
+
+import numpy as np
+from msgspec import Struct
+
+from ridgewatch.engine import windows
+from ridgewatch.engine.cycles import Cycles
+from ridgewatch.engine.diary import CELL, Diary
+from ridgewatch.engine.state import DAY, Array
+from ridgewatch.engine.windows import COMMON, LEAST_ROWS, LENGTHS, ROWS, Periods
+
+# Chance crossings of a noise limit a week, for each target of a monitor, all its segments together.
+# Far fewer become pages, which must also be large enough to matter and last for some minutes.
+BUDGET = {"low": 0.05, "normal": 1.0, "high": 5.0}
+SPENDING = np.array([0.02, 0.03, 0.05, 0.1, 0.25, 0.55])  # long windows are all that a loud segment has
+LEAST_Z = 2.3
+CELLS = 1_000  # of the diary: a week of a busy segment
+PRIOR_SHARED = 0.3  # shared noise as a share of one request's, until it has been measured
+PRIOR_WINDOWS = 2.0  # how many observed windows that guess counts for
+OUTLIER = 4.0  # standard deviations at which a window's say in the noise is capped
+SKEW_WINDOWS = 40.0  # observed windows at which a measured skew is half believed
+
+
+class Noise(Struct, frozen=True):
+    """Arrays of [main channels, windows]."""
+
+    shared: Array  # variance that does not average out over requests
+    scatter: Array  # variance of a typical observed window, all told
+    deflation: Array  # below 1 where tenants turn out to be less correlated than modelled
+    skew: Array
+    seen: Array  # independent windows behind these
+    seconds: Array  # [windows]: typical duration
+    looks: Array  # [windows]: independent ones a week
+
+    @classmethod
+    def of(
+        cls,
+        diary: Diary,
+        cycles: Cycles | None,
+        regimes: list[list[float]],
+        spread: Array,
+        correlation: Array,
+    ) -> "Noise":
+        """By the method of moments, from the diary's clean cells."""
+        diary = diary[-CELLS:]
+        if len(diary) < 3:
+            zeros = np.zeros((len(spread), len(LENGTHS)))
+            return cls(zeros, zeros, zeros + 1, zeros, zeros, LENGTHS, 7 * DAY / LENGTHS)
+        weight, level = diary.weight * diary.clean, diary.level
+        if cycles:
+            weight, level = weight * cycles.calm(diary.at), level - cycles.at(diary.at)
+        for channel, restarts in enumerate(regimes):
+            regime = np.searchsorted(restarts, diary.at)
+            mass = np.maximum(np.bincount(regime, weight[channel]), 1e-9)
+            level[channel] -= (np.bincount(regime, weight[channel] * level[channel]) / mass)[regime]
+        sums = diary.sums.astype(float)
+        sums[COMMON::2], sums[COMMON + 1 :: 2] = weight, weight * level
+        seen = windows.trailing(Periods(diary.at, sums), 0)
+        ends = np.arange(1, len(diary) + 1)
+        cells = ends - seen.starts
+        used = windows.running(weight > 0)
+        whole = (used[:, None, 1:] - used[:, seen.starts] > 0.7 * cells) & (weight > 0)[:, None]
+        say = whole / np.maximum(cells, LENGTHS[:, None] / CELL * (seen.starts == 0))  # overlap counts once
+        count = np.maximum(say.sum(axis=2) - 1, 0)
+
+        own = (
+            spread[:, None, None] ** 2 * (seen.alone + correlation[:, None, None] * seen.paired) * whole
+            + 1e-12
+        )
+        square = seen.mean**2
+
+        def average(values: Array, weights: Array) -> Array:
+            mean: Array = np.einsum("ijk,ijk->ij", values, weights) / np.maximum(weights.sum(axis=2), 1e-300)
+            return mean
+
+        shared = np.maximum(average(square - own, say), 0)
+        for _ in range(2):
+            total = own + shared[..., None]
+            capped, precision = np.minimum(square, OUTLIER**2 * total), say / total**2
+            shared = np.maximum(average(capped - own, precision), 0)
+        total = own + shared[..., None]
+        standard = (seen.mean / np.sqrt(total)).clip(-OUTLIER, OUTLIER)
+        standard -= average(standard, say)[..., None]
+        skew = average(standard * standard * standard, say) * count / (count + SKEW_WINDOWS)
+        ratio = average(capped / own, say) * (1 + 2 * np.sqrt(2 / np.maximum(count, 1e-9)))
+        rate = diary.sums[ROWS].sum() / (diary.at[-1] - diary.at[0] + CELL)
+        busy = min(1.0, len(diary) * CELL / (diary.at[-1] - diary.at[0] + CELL))
+        return cls(
+            shared=shared * (count + 1) / np.maximum(count, 1),
+            scatter=average(total, precision),
+            deflation=np.where(count > 10, ratio.clip(0.2, 1), 1),
+            skew=skew.clip(0, 2),
+            seen=count,
+            seconds=np.minimum(np.median(seen.seconds, axis=1), LENGTHS),
+            looks=7 * DAY / np.maximum(LENGTHS / busy, LEAST_ROWS / rate),
+        )
+
+    def limits(self, spread: Array, sensitivity: str, fleet: int) -> "Limits":
+        chance = BUDGET[sensitivity] * SPENDING / (fleet * self.looks)
+        z = np.array([max(-NormalDist().inv_cdf(min(p, 0.5)), LEAST_Z) for p in chance.tolist()])
+        prior = (PRIOR_SHARED * spread[:, None]) ** 2
+        shared = (self.seen * self.shared + PRIOR_WINDOWS * prior) / (self.seen + PRIOR_WINDOWS)
+        # As Student's t does, allow for a variance that is itself estimated.
+        shared += (z**2 + 1) / (2 * (self.seen + PRIOR_WINDOWS)) * np.where(self.seen, self.scatter, prior)
+        shared = np.minimum.accumulate(shared, axis=1)  # a longer mean cannot stray further
+        shared[:, 0] *= 1.3  # the diary's cells are longer than the shortest window
+        return Limits(z + self.skew * (z**2 - 1) / 6, shared, self.deflation, self.seconds)  # Cornish–Fisher
+
+
+class Limits(Struct, frozen=True):
+    z: Array
+    shared: Array
+    deflation: Array
+    seconds: Array

@@ -1,0 +1,71 @@
+"""Which channels raise which kind of incident, and the smallest change that counts in each."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import log1p
+
+import numpy as np
+
+from ridgewatch.config import Alerts
+from ridgewatch.engine.plan import Plan
+from ridgewatch.engine.state import HOUR, Array
+from ridgewatch.records import Kind
+
+TAIL_SHARE = (
+    0.15  # times the smallest change: tail requests are several times slower, so 1.5% matter like 10%
+)
+FAILURE_SHARE = 0.1  # times the smallest change: one more request in a hundred fails
+OUTSIDE_SHARE = 0.05
+PRICE_CHANGE = 0.005
+SPEND_CHANGE = 0.4
+SETTLED_AFTER = 2 * HOUR  # an improvement or a new price is then the new normal
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    target: int | None
+    sign: int
+    channels: list[int]  # the main one first
+    floors: Array  # [channels, 1, 1]
+    settles_after: float
+    ceiling: float = np.inf  # a larger change is another rule's
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.target}/{self.sign}"
+
+
+@lru_cache(256)
+def rules(plan: Plan, alerts: Alerts, slots: int, exact: tuple[bool, ...]) -> list[Rule]:
+    """`exact` says which targets are costs that follow a formula."""
+    least, direction, lasting = alerts.min_change, alerts.direction, alerts.accept_after_hours * HOUR
+    found, brief = [], min(SETTLED_AFTER, lasting)
+
+    def floors(*values: float) -> Array:
+        return np.array(values)[:, None, None]
+
+    for t in range(len(plan.targets)):
+        amount = t < plan.amounts
+        floor = log1p(least) if amount else FAILURE_SHARE * least
+        parts = [plan.slice(slot, t) for slot in range(slots)]
+        for sign, way in (1, "up"), (-1, "down"):
+            pages = direction in (way, "both") if amount else sign > 0
+            if pages:
+                tail = [plan.tail(t)] if amount and sign > 0 else []
+                least_each = floors(
+                    floor, *(min(TAIL_SHARE * least, 0.5) for _ in tail), *(floor for _ in parts)
+                )
+                found.append(Rule("drift", t, sign, [t, *tail, *parts], least_each, lasting))
+            if exact[t]:
+                found.append(
+                    Rule("price", t, sign, [t], floors(PRICE_CHANGE), brief, floor if pages else np.inf)
+                )
+            elif not pages:
+                found.append(Rule("improvement", t, sign, [t], floors(floor), brief))
+    found.append(Rule("extrapolation", None, 1, [plan.extrapolation], floors(OUTSIDE_SHARE), lasting))
+    if plan.cost is not None:
+        found.append(
+            Rule("spend", plan.cost, 1, [plan.spend], floors(log1p(max(SPEND_CHANGE, least))), lasting)
+        )
+    return found

@@ -1,0 +1,63 @@
+"""Bounded samples of rows. Which rows they hold depends only on the rows' numbers, never on batching."""
+
+import numpy as np
+from msgspec import Struct
+
+from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.state import DAY, Array
+
+SIZE = 768  # rows behind quantiles and shapes: their error is then well under the smallest change
+RECENT = 384  # rows behind an explanation
+HALF_LIFE = 2 * DAY  # long enough to average over daily cycles, short enough to follow 2% a day
+LEAST_ROWS = 500  # forgetting never halves the past in fewer new rows than this
+
+
+def _draw(seq: Array) -> Array:
+    """A number in (0, 1] for each row, evenly spread over any run or stride of rows."""
+    turns = seq * 0.6180339887498949
+    draw: Array = 1 - (turns - np.floor(turns))
+    return draw
+
+
+def thinned(rows: Rows, end: int) -> Rows:
+    """Keeps a row with probability RECENT / (rows since it), so that `between` can sample any suffix."""
+    return rows[_draw(rows.seq) * (end - rows.seq) <= RECENT]
+
+
+def between(rows: Rows, start: int, stop: int, end: int) -> Rows:
+    """An even sample of the rows numbered `start` to `stop`, from rows thinned no later than `end`."""
+    first, last = rows.seq.searchsorted([start, stop])
+    rows = rows[first:last]
+    return rows[_draw(rows.seq) * (end - start) <= RECENT]
+
+
+def halvings(seconds: float, rows: float) -> float:
+    """How often the past's weight halves when this many rows are learned over this long."""
+    return min(seconds / HALF_LIFE, rows / LEAST_ROWS)
+
+
+class Reservoir(Struct, frozen=True):
+    """A sample in which a row's chance fades as the fit forgets it."""
+
+    rows: Rows
+    keys: Array  # the smallest stay
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Reservoir":
+        return cls(rows[:0].compact(), np.zeros(0, "f4")).add(rows, 0)
+
+    def add(self, rows: Rows, halved: float) -> "Reservoir":
+        return self._smallest(rows, self.keys + np.float32(halved), np.log2(_draw(rows.seq)))
+
+    def admit(self, rows: Rows) -> "Reservoir":
+        """Takes these rows in as if they were typical of all the past."""
+        rows = rows[~np.isin(rows.seq, self.rows.seq)]
+        return self._smallest(rows, self.keys, np.linspace(*np.quantile(self.keys, [0, 0.5]), len(rows)))
+
+    def merge(self, other: "Reservoir", halved: float) -> "Reservoir":
+        return self._smallest(other.rows, self.keys, other.keys + halved)
+
+    def _smallest(self, rows: Rows, old: Array, new: Array) -> "Reservoir":
+        keys = np.concatenate([old, new], dtype="f4")
+        kept = np.sort(keys.argpartition(SIZE)[:SIZE]) if len(keys) > SIZE else np.arange(len(keys))
+        return Reservoir((self.rows + rows.compact())[kept], keys[kept])

@@ -1,0 +1,175 @@
+"""The state of one segment, and the context in which it is advanced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ridgewatch.config import Alerts
+from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.evidence import Evidence
+from ridgewatch.engine.knowledge import Knowledge
+from ridgewatch.engine.plan import Plan
+from ridgewatch.engine.rows import Names, Rows
+from ridgewatch.engine.rules import Rule, rules
+from ridgewatch.engine.slices import Slot
+from ridgewatch.engine.state import NEVER, Array
+from ridgewatch.engine.suspects import Suspects
+from ridgewatch.engine.tenants import Crowd
+from ridgewatch.engine.windows import COMMON, Buckets
+from ridgewatch.records import SEVERITY, Fit, Incident, Kind, Mark, digest, moment, segment_label
+
+
+@dataclass
+class Context:
+    """What a segment needs from its monitor, and what it hands back."""
+
+    plan: Plan
+    alerts: Alerts
+    marks: list[Mark] = field(default_factory=list)  # those that apply to it
+    fleet: Callable[[float], int] = lambda _: 1  # how many segments were active at a time
+    incidents: dict[str, Incident] = field(default_factory=dict)
+    fits: list[Fit] = field(default_factory=list)
+    evidence: Evidence | None = None  # the latest, which saves the report from working it out again
+    learned: bool = False
+
+    def publish(self, incident: Incident) -> Incident:
+        self.incidents[incident.id] = incident
+        return incident
+
+    def resolve(self, incident: Incident, at: float, resolution: Any) -> Incident:
+        return self.publish(
+            replace(incident, resolved_at=max(moment(at), incident.fired_at), resolution=resolution)
+        )
+
+
+class Undo(Struct, frozen=True):
+    """What an acceptance replaced."""
+
+    at: float
+    known: Knowledge
+    references: list[float | None]
+    slices: dict[str, float]  # usual levels, by term
+
+
+class Segment(Struct, kw_only=True):
+    key: dict[str, str]
+    # The clock
+    first: float
+    earliest: float  # the same as `first`, unless history was put before it
+    newest: float  # of all its rows
+    closed: float  # the same, at the last row before `open`
+    open: Rows  # the bucket that is still filling
+    events: int = 0
+    heard: float = 0.0  # when rows last arrived
+    taken: int = 0  # the last journal entry that it has seen
+    # Watching
+    buckets: Buckets
+    recent: Rows
+    crowd: Crowd
+    names: Names = {}
+    slots: list[Slot] = []
+    deploys: list[Mark] = []
+    suspects: dict[int, Suspects] = {}
+    alarms: dict[str, Alarm] = {}
+    notices: dict[str, Incident] = {}  # open incidents that no alarm follows: silence, creep, accepted
+    early: dict[str, Incident] = {}  # by rule: fired on a minute that only the clock has closed
+    previewed: int = 0
+    silent: bool = False  # the clock has reported the silence since `newest`
+    excess: list[float]
+    # Learning
+    known: Knowledge
+    learned: int = 0  # rows before this one have been released
+    held: dict[int, Array] = {}  # by target: the sums of the latest buckets
+    judged_from: list[int]  # for each main channel, the first row after its normal last started over
+    born: int = 0  # the row at which any fit last did
+    due_rows: int = 12  # it learns at this row,
+    due_hour: float = NEVER  # or at this time with `due_few` rows,
+    due_few: int = 0
+    due_latest: float = NEVER  # or at this time
+    references: list[float | None]  # for each amount, the lasting level that creep is measured from
+    referenced: dict[int, float] = {}  # and when it was set
+    creep_due: float = 0.0
+    undo: dict[int, Undo] = {}  # by main channel
+
+    @classmethod
+    def of(cls, plan: Plan, key: dict[str, str], rows: Rows) -> "Segment":
+        """A segment about to receive these rows as its first."""
+        first, none = float(rows.time[0]), rows[:0].copy()
+        return cls(
+            key=key,
+            first=first,
+            earliest=first,
+            newest=first,
+            closed=first,
+            open=none,
+            buckets=no_buckets(plan),
+            recent=none.compact(),
+            crowd=Crowd.empty(),
+            excess=[0.0] * len(plan.targets),
+            known=Knowledge.empty(plan, none),
+            judged_from=[0] * plan.mains,
+            references=[None] * plan.amounts,
+        )
+
+    @property
+    def label(self) -> str:
+        return segment_label(self.key)
+
+    @property
+    def settled(self) -> int:
+        """The number of the first row that is not in a closed bucket."""
+        return self.events - len(self.open)
+
+    def rules(self, context: Context) -> list[Rule]:
+        learners = zip(self.known.learners, context.plan.units, strict=True)
+        exact = tuple(
+            unit == "usd" and each.baseline is not None and each.baseline.exact for each, unit in learners
+        )
+        return rules(context.plan, context.alerts, len(self.slots), exact)
+
+    def incident(
+        self, plan: Plan, kind: Kind, target: int | None, started: float, fired: float, *mark: object
+    ) -> Incident:
+        """A new incident; `mark` tells it from the segment's others of its kind."""
+        name = None if target is None else plan.targets[target]
+        return Incident(
+            id=digest(plan.name, self.key, name, kind, self.first, *mark),
+            kind=kind,
+            severity=SEVERITY[kind],
+            monitor=plan.name,
+            target=name,
+            segment=self.key,
+            started_at=moment(min(started, fired)),
+            fired_at=moment(fired),
+            unit=None if target is None else plan.units[target],
+        )
+
+    def open_incidents(self) -> list[Incident]:
+        followed = [alarm.incident for alarm in self.alarms.values() if alarm.incident]
+        return [
+            each for each in (*followed, *self.notices.values(), *self.early.values()) if not each.resolved_at
+        ]
+
+    def end_incidents(self, context: Context, at: float, resolution: str, target: int | None = None) -> None:
+        """Closes the incidents of one target, or all."""
+        ending = [
+            each
+            for each in self.open_incidents()
+            if target is None or each.target == context.plan.targets[target]
+        ]
+        ids = {context.resolve(each, at, resolution).id for each in ending}
+        for alarm in self.alarms.values():
+            if alarm.incident and (target is None or alarm.incident.id in ids):
+                alarm.close(self.settled)
+        self.notices = {key: each for key, each in self.notices.items() if each.id not in ids}
+        self.early = {key: each for key, each in self.early.items() if each.id not in ids}
+
+
+def no_buckets(plan: Plan) -> Buckets:
+    rows = np.zeros(0, int)
+    sums, base = np.zeros((COMMON + 2 * plan.mains, 0), "f4"), np.zeros((plan.mains, 0), "f4")
+    return Buckets(np.zeros(0), sums, rows, rows, base, np.zeros((len(plan.targets), 4, 0), "f4"))

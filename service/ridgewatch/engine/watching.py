@@ -1,0 +1,91 @@
+"""Takes a segment through a block of closed buckets: scores, windows, alarms."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch.engine import knowledge, samples, slices, suspects
+from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.evidence import Evidence
+from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.scoring import Block, Scored, score
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import MINUTE, Array, middle
+from ridgewatch.engine.suspects import Suspects
+from ridgewatch.engine.witness import Witness
+from ridgewatch.records import Mark, moment
+
+UNCONFIRMED = 10 * MINUTE  # an early incident that whole minutes do not bear out ends after this long
+DEPLOYS = 5  # the latest that are remembered
+
+
+def watch(segment: Segment, context: Context, rows: Rows, starts: Array, at: Array) -> None:
+    plan, known, first = context.plan, segment.known, len(segment.buckets)
+    places = _place(segment, context, rows)
+    previous = float(segment.buckets.at[-1]) if first else float(at[0]) - MINUTE
+    scored = score(plan, known, Block(rows, starts, at, previous, places), segment.crowd)
+    segment.crowd, segment.buckets = scored.crowd, segment.buckets + scored.buckets
+    for t, sums in scored.held.items():
+        segment.held[t] = np.concatenate([segment.held[t], sums]) if t in segment.held else sums
+    unusual = {t: found for t in range(plan.amounts) if (found := _unusual(segment, t, rows, scored))}
+
+    if known.limits:
+        context.evidence = evidence = Evidence(plan, known, segment.buckets, first)
+        witness = Witness(segment, context, rows, unusual)
+        for rule in segment.rules(context):
+            alarm = segment.alarms.get(rule.key)
+            if alarm or any(evidence.loud[channel] for channel in rule.channels):
+                alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
+                alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
+                alarm.advance(rule, evidence, witness)
+    for key, incident in list(segment.early.items()):
+        if at[-1] > incident.fired_at.timestamp() + UNCONFIRMED:
+            context.resolve(segment.early.pop(key), at[-1], "recovered")
+            if key in segment.alarms:
+                segment.alarms[key].ordinal += 1
+
+    end = int(rows.seq[-1]) + 1
+    segment.recent += (samples.thinned(rows, end) if len(rows) > samples.RECENT else rows).compact()
+    if len(segment.recent) > samples.RECENT * (
+        1.5 + max(np.log((end - segment.recent.seq[0]) / samples.RECENT), 0)
+    ):
+        segment.recent = samples.thinned(segment.recent, end)
+    for t, found in unusual.items():
+        merged = segment.suspects[t] + found.top(t) if t in segment.suspects else found.top(t)
+        segment.suspects[t] = merged.pruned(t) if len(merged.residual) > 6 * suspects.SHOWN else merged
+
+
+def _place(segment: Segment, context: Context, rows: Rows) -> list[Array]:
+    """Gives each new slice value its channels."""
+    plan, known, old = context.plan, segment.known, len(segment.slots)
+    segment.slots, places = slices.place(segment.slots, rows, segment.names)
+    for slot in segment.slots[old:]:
+        usual = np.zeros((2, len(plan.targets)))
+        usual[1] = knowledge.NEWCOMER_ROWS * slot.newcomer
+        known.usual = np.hstack([known.usual, usual])
+        sums = segment.buckets.sums
+        segment.buckets = replace(
+            segment.buckets, sums=np.vstack([sums, np.zeros((usual.size, sums.shape[1]), "f4")])
+        )
+        if plan.monitor.slices[slot.field] == slices.VERSION and slot.since > segment.first + UNCONFIRMED:
+            segment.deploys = [*segment.deploys[1 - DEPLOYS :], Mark(moment(slot.since), slot.value)]
+    return places
+
+
+def _unusual(segment: Segment, t: int, rows: Rows, scored: Scored) -> Suspects | None:
+    baseline = segment.known.learners[t].baseline
+    if baseline:
+        if t not in scored.residual:
+            return None
+        at = (scored.residual[t] > suspects.UNUSUAL * baseline.noise).nonzero()[0]
+        return (
+            Suspects(rows[at], baseline.mean(scored.expected[t][at]), scored.residual[t][at])
+            if len(at)
+            else None
+        )
+    values = np.append(segment.recent.y[t], rows.y[t])
+    values = values[values > 0]
+    if len(values) < 3:
+        return None
+    typical = middle(values)
+    at = (rows.y[t] > typical * np.exp(suspects.UNFITTED)).nonzero()[0]
+    return Suspects(rows[at], np.full(len(at), typical), np.log(rows.y[t, at] / typical)) if len(at) else None

@@ -1,0 +1,174 @@
+"""What an alarm asks of the rows themselves, and the record that it keeps of its incident."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgewatch.engine import explanation, samples, sentences, timelines
+from ridgewatch.engine.alarms import REMAINDER, Alarm
+from ridgewatch.engine.rows import NO_TEXT, Rows
+from ridgewatch.engine.rules import Rule
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import HOUR, MINUTE, Array, middle
+from ridgewatch.engine.suspects import Suspects
+from ridgewatch.engine.windows import EXPECTED, OBSERVED
+from ridgewatch.records import Incident, Mark, moment
+
+OTHER_ROWS = 5  # of other tenants, to tell one tenant's trouble from everyone's
+FAILURE_FACTOR = 1.5  # failures must be this many times the expected, however many that is
+DEPLOY_BEFORE, DEPLOY_AFTER = 2 * HOUR, 5 * MINUTE  # around the onset, which is an estimate
+LEAD_IN = HOUR  # of a timeline, before the onset
+
+
+@dataclass
+class Witness:
+    segment: Segment
+    context: Context
+    block: Rows  # not yet among the segment's recent rows
+    suspects: dict[int, Suspects]  # of the block
+
+    def rows(self, start: int, end: int) -> Rows:
+        """An even sample from row `start` to the end of bucket `end`."""
+        stop = int(self.segment.buckets.stop[end])
+        parts = (
+            samples.between(rows, start, stop, stop).compact() for rows in (self.segment.recent, self.block)
+        )
+        return Rows.joined(list(parts))
+
+    def confirms(self, rule: Rule, channel: int, start: int, end: int, threshold: float) -> bool:
+        plan, segment, target = self.context.plan, self.segment, rule.target
+        if target is None or rule.kind == "spend":
+            return True
+        if target == plan.failure:
+            totals = segment.buckets.totals[target, :, start : end + 1].sum(axis=1)
+            return (
+                rule.sign < 0
+                or channel != target
+                or bool(totals[OBSERVED] > FAILURE_FACTOR * totals[EXPECTED])
+            )
+        baseline, rows = (
+            segment.known.learners[target].baseline,
+            self.rows(int(segment.buckets.start[start]), end),
+        )
+        assert baseline
+        if channel >= plan.mains:
+            rows = rows[segment.slots[(channel - plan.mains) // len(plan.targets)].holds(rows)]
+        rows, _, expected = explanation.judged(plan, segment, target, rows)
+        if not len(rows):
+            return True
+        residual = np.log((rows.y[target] + baseline.pad) / expected)
+        if channel == plan.tail(target):
+            # When everything is slower, more requests pass the tail's mark; that is the main channel's case.
+            score = (residual - max(middle(residual), 0) > baseline.tail).astype(float)
+            if score.sum() < (residual > baseline.tail).sum() / 2:
+                return False
+        else:
+            score = residual.clip(-baseline.clip, baseline.clip)
+        return _is_widespread(
+            rows.tenant, rule.sign * (score - segment.known.usual_level(plan)[channel]), threshold
+        )
+
+    def opened(self, rule: Rule, alarm: Alarm, onset: int, end: int) -> None:
+        segment, buckets = self.segment, self.segment.buckets
+        started = np.ceil(buckets.at[onset] / MINUTE) * MINUTE - MINUTE
+        alarm.ordinal += 1
+        incident = segment.incident(
+            self.context.plan, rule.kind, rule.target, started, buckets.at[end], rule.sign, alarm.ordinal
+        )
+        alarm.incident = self._explained(rule, alarm, incident, end)
+        early = segment.early.pop(rule.key, None)
+        if early and early.id == incident.id:  # on-call has already been told, in these words
+            alarm.incident = replace(alarm.incident, fired_at=early.fired_at, headline=early.headline)
+
+    def reviewed(self, rule: Rule, alarm: Alarm, end: int, escalated: bool) -> None:
+        incident = alarm.incident
+        assert incident
+        if escalated:
+            at = moment(self.segment.buckets.at[end])
+            incident = replace(incident, escalated_at=at, escalations=incident.escalations + 1, headline="")
+            alarm.since = int(
+                self.segment.buckets.start[self.segment.buckets.at.searchsorted(at.timestamp() - 3 * MINUTE)]
+            )
+            self.context.learned = True
+        alarm.incident = self._explained(rule, alarm, incident, end)
+
+    def continued(self, rule: Rule, alarm: Alarm, end: int, recovered: bool) -> None:
+        incident, segment, plan, t = alarm.incident, self.segment, self.context.plan, rule.target
+        assert incident
+        buckets = segment.buckets[: end + 1]
+        incident = replace(incident, resolved_at=None, resolution=None)
+        if recovered:
+            incident = self.context.resolve(incident, buckets.at[end], "recovered")
+        if t is not None:
+            new = buckets[int(buckets.start.searchsorted(alarm.counted)) :]
+            shown = (
+                new if incident.timeline else buckets[buckets.at > incident.started_at.timestamp() - LEAD_IN]
+            )
+            incident = replace(incident, timeline=timelines.extended(incident.timeline, shown, t))
+            if rule.kind != "spend":
+                excess = (incident.excess or 0.0) + float(
+                    (new.totals[t, OBSERVED] - new.totals[t, EXPECTED]).sum()
+                )
+                if rule.kind == "drift" and excess > alarm.excess:
+                    segment.excess[t], alarm.excess = segment.excess[t] + excess - alarm.excess, excess
+                incident = replace(incident, excess=excess)
+            if rule.kind != "spend" and rule.sign > 0 and t < plan.amounts:
+                incident = self._with_worst(incident, t, alarm.counted, int(buckets.stop[end]))
+        alarm.counted = int(buckets.stop[end])
+        alarm.incident = self.context.publish(
+            replace(incident, summary=alarm.finding + sentences.so_far(incident))
+        )
+
+    def _with_worst(self, incident: Incident, target: int, start: int, stop: int) -> Incident:
+        worst = list(incident.worst)
+        for suspects in self.segment.suspects.get(target), self.suspects.get(target):
+            if suspects:
+                own = suspects[(suspects.rows.seq >= start) & (suspects.rows.seq < stop)]
+                worst += own.requests(self.context.plan, target, self.segment.names, own.residual)
+        return replace(
+            incident, worst=sorted(worst, key=lambda each: each.expected / max(each.observed, 1e-300))[:5]
+        )
+
+    def _explained(self, rule: Rule, alarm: Alarm, incident: Incident, end: int) -> Incident:
+        plan, segment, t = self.context.plan, self.segment, rule.target
+        start = max(alarm.onset, alarm.since)
+        # The onset's own minute is partly normal, so it is left out once there are others.
+        first = int(segment.buckets.start.searchsorted(start))
+        if first < end - 1 and segment.buckets.start[first] == start:
+            first, start = first + 1, int(segment.buckets.stop[first])
+        rows = self.rows(start, end)
+        if t is None:
+            incident, finding = explanation.extrapolation(plan, segment, incident, rows)
+        elif rule.kind == "spend":
+            incident, finding = explanation.spend(plan, segment, incident, t, rows)
+        elif t == plan.failure:
+            totals = segment.buckets.totals[t, :, first : end + 1].sum(axis=1, dtype=float)
+            incident, finding = explanation.failure(plan, segment, incident, t, rows, totals)
+        else:
+            incident, finding = explanation.amount(
+                plan, segment, incident, t, rows, alarm.lead == plan.tail(t)
+            )
+        incident = replace(incident, deploy=self._deploy(incident))
+        if finding:
+            alarm.finding = finding + sentences.circumstances(incident)
+        alarm.finding = alarm.finding or f"{sentences.subject(incident)} shows {incident.kind}"
+        return replace(incident, headline=incident.headline or alarm.finding)
+
+    def _deploy(self, incident: Incident) -> Mark | None:
+        def gap(mark: Mark) -> float:
+            return (incident.started_at - mark.at).total_seconds()
+
+        marks = [mark for mark in (*self.context.marks, *self.segment.deploys) if mark.kind == "deploy"]
+        near = [mark for mark in marks if -DEPLOY_AFTER <= gap(mark) <= DEPLOY_BEFORE]
+        return min(near, key=lambda mark: abs(gap(mark)), default=None)
+
+
+def _is_widespread(tenant: Array, score: Array, threshold: float) -> bool:
+    """Whether the change also shows without the tenant that adds most to it."""
+    tenants, at = np.unique(tenant, return_inverse=True)
+    top = np.where(tenants == NO_TEXT, -np.inf, np.bincount(at, score)).argmax()
+    others = score[at != top]
+    if len(others) < OTHER_ROWS or tenants[top] == NO_TEXT:
+        return True
+    return bool(others.mean() >= REMAINDER * min(threshold, score.mean()))
