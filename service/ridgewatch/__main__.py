@@ -1,0 +1,3 @@
+from ridgewatch.cli import main
+
+main()

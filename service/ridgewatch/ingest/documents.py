@@ -1,0 +1,107 @@
+"""The forgiving JSON reader, for what the fast one refuses: NaN, broken lines, arrays too large to hold."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.limits import MAX_BODY, TOO_DEEP
+from ridgewatch.ingest.text import decoded, unmarked
+
+T = TypeVar("T")
+
+DECODER = json.JSONDecoder(strict=False)
+GAP = re.compile(r"[\s,]*")
+LINE = re.compile(r"\S[^\r\n]*")
+ARRAY = re.compile(r"\s*\[\s*[{\]]")
+PATIENCE = 1_000  # lines without one object, after which a body is not taken for NDJSON
+
+
+class Broken(NamedTuple):
+    why: str
+
+
+def stream(blocks: Iterable[str]) -> Iterator[Any]:
+    """The values of concatenated JSON, and for a top-level array its items. Raises BadInput at a fault."""
+    blocks = iter(blocks)
+    text, at, lines, inside = "", 0, 0, False
+    while True:
+        at = GAP.match(text, at).end()  # type: ignore[union-attr]
+        fault = None
+        if text.startswith("]" if inside else "[", at):
+            at, inside = at + 1, not inside
+            continue
+        if at < len(text):
+            try:
+                value, at = DECODER.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                line = f"line {lines + error.lineno}, " * (lines + error.lineno > 1)
+                fault = f"not JSON at {line}column {error.colno}: {error.msg.removesuffix(' at').lower()}"
+            except ValueError:
+                raise BadInput("a number has too many digits") from None
+            except RecursionError:
+                raise BadInput(TOO_DEEP) from None
+            else:
+                yield value
+                continue
+        more = next(blocks, None) if len(text) - at <= 4 * MAX_BODY else None
+        if more is None:
+            if fault or inside:
+                raise BadInput(fault or "not JSON: the array is cut short")
+            return
+        text, at, lines = text[at:] + more, 0, lines + text.count("\n", 0, at)
+
+
+def lines(text: str, *, certain: bool) -> Iterator[Any]:
+    """The values of NDJSON, with Broken for a bad line. Unless `certain`, one must be an object."""
+    fault = "there is no JSON object"
+    for number, line in enumerate(LINE.finditer(text)):
+        if number == PATIENCE and not certain:
+            break
+        try:
+            for value in stream([line[0]]):
+                certain = certain or isinstance(value, dict)
+                yield value
+        except BadInput as error:
+            fault = fault if number else str(error)
+            yield Broken(str(error))
+    if not certain:
+        raise BadInput(fault)
+
+
+def forgiving(body: bytes, consume: Callable[[Iterator[Any]], T], *, certain: bool = False) -> T:
+    """Hands a body's values to `consume`; if the body has a fault, hands them over anew, line by line."""
+    text = decoded(b"".join(unmarked([body])))
+    try:
+        return consume(stream([text]))
+    except BadInput as error:
+        if error.status != 400 or (ARRAY.match(text) and not certain):
+            raise
+    return consume(lines(text, certain=certain))
+
+
+def why_not_object(item: Any) -> str:
+    return item.why if isinstance(item, Broken) else "not a JSON object"
+
+
+def paths(value: Any, depth: int = 6) -> Iterator[str]:
+    """The names of an object's fields, nested ones with dots."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            key = key.encode(errors="replace").decode()
+            if isinstance(item, dict) and item and depth:
+                yield from (f"{key}.{path}" for path in paths(item, depth - 1))
+            else:
+                yield key
+
+
+def dig(value: Any, path: str) -> Any:
+    """The field of that name, whether its dots are part of a key or stand for nesting."""
+    if not isinstance(value, dict):
+        return None
+    found = value.get(path)
+    dot = path.find(".")
+    while found is None and dot >= 0:
+        found, dot = dig(value.get(path[:dot]), path[dot + 1 :]), path.find(".", dot + 1)
+    return found

@@ -1,0 +1,158 @@
+"""OTLP/HTTP traces: model calls go to the monitor `llm`, and HTTP server spans to `http`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as protocol
+
+from ridgewatch.ingest import conventions, nesting, otlp_json
+from ridgewatch.ingest.conventions import Event
+from ridgewatch.ingest.events import Reader
+from ridgewatch.ingest.faults import BadInput, Receipt
+from ridgewatch.ingest.limits import TOO_DEEP, too_large, weigh
+from ridgewatch.ingest.repeats import Call, Calls
+from ridgewatch.ingest.rows import Rows, Shape
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+SERVER, ERROR = 2, 2  # a span's kind, and its status
+MAX_SPANS = 200_000
+MAX_PARTS = 1_000_000  # spans, attributes, events and links in one protobuf body
+RPC_CODES = {400: 3, 401: 16, 403: 7, 404: 5, 413: 8, 415: 3, 429: 8, 503: 14}
+decode_json = msgspec.json.Decoder(otlp_json.Request).decode
+
+
+def _is_json(content_type: str | None) -> bool:
+    return (content_type or "").partition(";")[0].strip().lower() == JSON
+
+
+def decode(body: bytes, content_type: str | None, readers: Mapping[str, Reader]) -> dict[str, Calls]:
+    """The rows of an export request, by monitor. Raises BadInput if it cannot be read."""
+    shapes = {name: readers[name].shape for name in ("llm", "http") if name in readers}
+    try:
+        if _is_json(content_type):
+            weigh(body)
+            return _read(decode_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}"), otlp_json.plain, shapes)
+        if "protobuf" not in (content_type or "").lower():
+            raise BadInput(f"Content-Type must be {PROTOBUF} or {JSON}", 415)
+        _weigh_protobuf(body)
+        return _read(protocol.ExportTraceServiceRequest.FromString(body), _plain, shapes)
+    except (msgspec.DecodeError, DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"this is not an OTLP trace export: {error}") from None
+    except RecursionError:
+        raise BadInput(TOO_DEEP) from None
+
+
+def convert(document: Any, shapes: Mapping[str, Shape]) -> dict[str, Calls]:
+    """The same, for one export that was read from a file."""
+    try:
+        return _read(msgspec.convert(document, otlp_json.Request), otlp_json.plain, shapes, limit=None)
+    except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
+        raise BadInput(f"this is not an OTLP trace export: {error}") from None
+
+
+def _weigh_protobuf(body: bytes) -> None:
+    """Two bytes can stand for an empty span of some hundred in memory, so count the tags that open one.
+
+    Spans and attribute values have tag 0x12. Other parts' tags are common in text too, and weigh less.
+    """
+    if len(body) > 2 * MAX_PARTS:
+        others = len(body) - len(body.translate(None, b"\x0a\x1a\x4a\x5a\x6a"))
+        if body.count(b"\x12") + others // 5 > MAX_PARTS:
+            raise too_large(f"{MAX_PARTS:,} spans and attributes")
+
+
+def _plain(value: Any) -> Any:
+    if found := value.int_value or value.string_value or value.double_value:
+        return found
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return ",".join(item.string_value for item in value.array_value.values if item.string_value)
+    return None if kind in (None, "kvlist_value", "bytes_value") else getattr(value, kind)
+
+
+def _read(
+    request: Any, plain: Callable[[Any], Any], shapes: Mapping[str, Shape], limit: int | None = MAX_SPANS
+) -> dict[str, Calls]:
+    wanted = conventions.wanted(tuple(name for shape in shapes.values() for name in shape.fields)).get
+
+    def fields(attributes: Iterable[Any], event: Event) -> Event:
+        for attribute in attributes:
+            if (use := wanted(name := attribute.key)) and (value := plain(attribute.value)) not in (None, ""):
+                field, wins, raw = use
+                if wins or field not in event:
+                    event[field] = value
+                if raw:
+                    event[name] = value
+        return event
+
+    scopes = [(group, scope) for group in request.resource_spans for scope in group.scope_spans]
+    if limit and sum(len(scope.spans) + 1 for _, scope in scopes) > limit:
+        raise too_large(f"{limit:,} spans")
+    llm, http = shapes.get("llm"), shapes.get("http")
+    named = any("span_name" in shape.fields for shape in shapes.values())
+    spans: list[nesting.Span] = []
+    requests: list[Event] = []
+    keys: list[Call] = []
+    previous, resource = None, {}
+    for group, scope in scopes:
+        if group is not previous:
+            previous, resource = group, fields(group.resource.attributes, {})
+        library = scope.scope.name or ""
+        for span in scope.spans:
+            event = resource | fields(span.attributes, {})
+            trace, own, start, end = (
+                span.trace_id,
+                span.span_id,
+                span.start_time_unix_nano,
+                span.end_time_unix_nano,
+            )
+            failed = "error_type" in event or span.status.code == ERROR
+            event["latency_s"] = (end - start) / 1e9 if start and end else None
+            event.setdefault("request_id", trace.hex())
+            if named:
+                event["span_name"] = span.name
+            if http and "method" in event and span.kind == SERVER:
+                requests.append(conventions.as_request(event, failed))
+                requests[-1][http.clock] = end / 1e9
+                keys.append(nesting.sent(trace, own, end, start))  # not the key that it has as a model call
+            if llm:
+                call = conventions.as_model_call(event, failed, library)
+                event[llm.clock] = end / 1e9
+                barrier = not call and not conventions.CALLERS.isdisjoint(conventions.roles(event))
+                spans.append(
+                    nesting.Span(
+                        trace, own, span.parent_span_id, start, end, event if call else None, barrier
+                    )
+                )
+
+    found = {"llm": nesting.innermost(spans), "http": (requests, keys)}
+    return {
+        name: Calls(Rows(shapes[name].convert(rows)), calls) for name, (rows, calls) in found.items() if rows
+    }
+
+
+def answer(receipts: Iterable[Receipt], content_type: str | None) -> tuple[bytes, str]:
+    """The body of a 200. It names rejected spans, which senders log and do not send again."""
+    rejecting = [receipt for receipt in receipts if receipt.rejected]
+    count = sum(receipt.rejected for receipt in rejecting)
+    message = rejecting[0].errors[0].message if rejecting else ""
+    if _is_json(content_type):
+        partial = {"partialSuccess": {"rejectedSpans": str(count), "errorMessage": message}}
+        return msgspec.json.encode(partial if count else {}), JSON
+    part = protocol.ExportTracePartialSuccess(rejected_spans=count, error_message=message)
+    return protocol.ExportTraceServiceResponse(
+        partial_success=part if count else None
+    ).SerializeToString(), PROTOBUF
+
+
+def refusal(message: str, status: int, content_type: str | None) -> tuple[bytes, str]:
+    """The body of an error: a google.rpc.Status."""
+    code = RPC_CODES.get(status, 2)
+    if _is_json(content_type):
+        return msgspec.json.encode({"code": code, "message": message}), JSON
+    # A Status is a number in field 1 and text in field 2, as this message is; that saves a dependency.
+    return protocol.ExportTracePartialSuccess(
+        rejected_spans=code, error_message=message
+    ).SerializeToString(), PROTOBUF

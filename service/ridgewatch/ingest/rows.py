@@ -1,0 +1,181 @@
+"""Events as light structs that hold only the wanted fields, and their way into columns."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+from types import GenericAlias
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from msgspec.structs import astuple
+
+from ridgewatch.config import Role
+from ridgewatch.errors import loose
+from ridgewatch.ingest import documents
+from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.limits import MAX_EVENTS, too_large
+from ridgewatch.ingest.text import decoded
+from ridgewatch.ingest.validate import Chunk, Validator
+from ridgewatch.ingest.values import NESTED
+
+TYPES: dict[Role, Any] = {
+    "time": float | str | None,
+    "amount": float | str | None,
+    "feature": float | bool | str | None,
+    "text": str | int | float | bool | None,
+}
+NUMBER, TEXT = pa.float64(), pa.string()
+HEAD = 4_096  # bytes of a body in which to look for keys in another letter case
+
+
+class Rows(msgspec.Struct, gc=False):
+    """One body, decoded and not yet validated."""
+
+    events: list[Any]
+    broken: dict[int, str] | None = None  # these positions hold an empty event
+    sample: bytes | dict[str, Any] | None = None  # shows what the sender's fields are called
+    table: tuple[Chunk, Validator] | None = None  # instead of `events`, for CSV
+
+    def __len__(self) -> int:
+        return self.table[0].size if self.table else len(self.events)
+
+    def names(self) -> Iterable[str]:
+        first: Any = self.sample
+        if isinstance(first, bytes):
+            with suppress(BadInput):
+                first = next(documents.stream([decoded(first[: 2**20])]), None)
+        return islice(documents.paths(first), 1_000)
+
+
+class Shape:
+    """Reads these fields, and skips all others without building them."""
+
+    def __init__(self, fields: Mapping[str, Role]) -> None:
+        self.fields = dict(fields)
+        # For a.b.c, the objects `a` and `a.b` are kept as well, to look inside.
+        self.parents = {name: [name[:at] for at, c in enumerate(name) if c == "."] for name in fields}
+        self.keys = list(dict.fromkeys([*fields, *(key for keys in self.parents.values() for key in keys)]))
+        slots = {f"f{index}": key for index, key in enumerate(self.keys)}
+        names = {slot: key for slot, key in slots.items() if not re.search(r'["\\\x00-\x1f]', key)}
+        self.fast = len(names) == len(slots)  # msgspec cannot match a key that needs an escape
+        self.row: Any = msgspec.defstruct(
+            "Row",
+            [(slot, TYPES[fields[key]] if key in fields else Any, None) for slot, key in slots.items()],
+            rename=names if self.fast else None,
+            gc=False,
+        )
+        self.many: Any = GenericAlias(list, self.row)
+        self.decode_lines = msgspec.json.Decoder(self.row).decode_lines
+        self.decode_array = msgspec.json.Decoder(self.many).decode
+        self.clock = next((name for name, role in fields.items() if role == "time"), "timestamp")
+        self.loosely = {loose(name): name for name in fields}
+        self.spellings = [
+            (index, f'"{name}"'.encode(), f'"{loose(name)}"'.encode()) for index, name in enumerate(fields)
+        ]
+
+    def decode(self, body: bytes, *, certain: bool = False) -> Rows:
+        """Any JSON of events. If it is `certain` to be NDJSON, no line spoils another."""
+        if self.fast:
+            try:
+                array = body[:64].lstrip().startswith(b"[")
+                events = self.decode_array(body) if array else self.decode_lines(body)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                pass
+            else:
+                if not events or not self._respelt(events[0], body[:HEAD]):
+                    return Rows(events, None, body)
+        return documents.forgiving(body, self.gather, certain=certain)
+
+    def _respelt(self, event: Any, head: bytes) -> bool:
+        """Whether a field that the first event lacks seems to be there in another spelling."""
+        found, plain = astuple(event), head.lower().replace(b"-", b"_").replace(b" ", b"_")
+        return any(
+            found[at] is None and near in plain and exact not in head for at, exact, near in self.spellings
+        )
+
+    def gather(self, items: Iterable[Any]) -> Rows:
+        """Rows from decoded values of any kind."""
+        events: list[Any] = []
+        broken, sample, items = {}, None, iter(items)
+        while part := list(islice(items, 1_000)):
+            for index, item in enumerate(part):
+                if not isinstance(item, dict):
+                    broken[len(events) + index] = documents.why_not_object(item)
+                    part[index] = {}
+            sample = sample or next(filter(None, part), None)
+            keys = islice(set().union(*part) - self.fields.keys(), 1_000)
+            respelt = {key: name for key in keys if (name := self.loosely.get(loose(key)))}
+            for item in part if respelt else ():
+                for key in sorted(item.keys() & respelt.keys()):
+                    item.setdefault(respelt[key], item[key])
+            events += self.convert(part)
+            if len(events) > MAX_EVENTS:
+                raise too_large(f"{MAX_EVENTS:,} events")
+        return Rows(events, broken, sample)
+
+    def convert(self, items: list[dict[str, Any]]) -> list[Any]:
+        if self.fast:
+            with suppress(msgspec.ValidationError, UnicodeError, OverflowError):
+                return list(msgspec.convert(items, self.many))
+        fields = self.fields.items()
+        return [
+            self.row(*(_plain(documents.dig(item, name), role) for name, role in fields)) for item in items
+        ]
+
+    def columns(self, events: list[Any]) -> dict[str, pa.Array]:
+        flat: list[Any] = []
+        for values in map(astuple, events):
+            flat += values
+        found = {key: flat[index :: len(self.keys)] for index, key in enumerate(self.keys)}
+        columns = {}
+        for name, role in self.fields.items():
+            column = found[name]
+            for key in self.parents[name]:
+                if any(found[key]):
+                    rest = name[len(key) + 1 :]
+                    column = [
+                        _plain(documents.dig(parent, rest), role) if value is None else value
+                        for value, parent in zip(column, found[key], strict=True)
+                    ]
+            if column and (column[0] is not None or column.count(None) < len(column)):
+                columns[name] = _array(column, role)
+        return columns
+
+
+def _plain(value: Any, role: Role) -> Any:
+    """A value of the type that its role allows."""
+    if value is None or isinstance(value, str | float):
+        return value
+    if isinstance(value, bool):
+        return value if role in ("feature", "text") else _spell(value)
+    if isinstance(value, int):
+        return value if role == "text" else float(value) if abs(value) < 1e308 else math.inf
+    return NESTED
+
+
+def _spell(value: Any) -> str:
+    """A value as a CSV file would have it, so that 200, 200.0 and "200" name one segment."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return (
+        str(value).removesuffix(".0")
+        if isinstance(value, float)
+        else str(value).encode(errors="replace").decode()
+    )
+
+
+def _array(values: list[Any], role: Role) -> pa.Array:
+    first = values[0] if values[0] is not None else next(value for value in values if value is not None)
+    with suppress(pa.ArrowException, UnicodeError, OverflowError):
+        if isinstance(first, str):
+            return pa.array(values, TEXT)
+        if role != "text":
+            return pa.array(values, NUMBER)
+        if (kinds := set(map(type, values)) - {type(None)}) in ({bool}, {int}):
+            return pa.array(values, pa.bool_() if bool in kinds else pa.int64())
+    if role != "text":  # among text, 1.234 as a JSON number must not be taken for 1,234
+        values = [f"{value:.17e}" if isinstance(value, float) else value for value in values]
+    return pa.array([None if value is None else _spell(value) for value in values], TEXT)

@@ -1,0 +1,307 @@
+"""The one validation: raw columns in, the engine's batch and a verdict on each row out."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ridgewatch.config import PER_SECOND, Monitor
+from ridgewatch.engine.batch import schema
+from ridgewatch.errors import listed, nearest
+from ridgewatch.ingest import times, values
+from ridgewatch.ingest.faults import MAX_ERRORS, BadInput, Reason, Receipt, Rejection
+from ridgewatch.ingest.limits import MAX_AHEAD, MAX_NUMBER, MAX_TEXT
+from ridgewatch.ingest.values import Floats, Mask, Numbers
+
+NUMBER_HELP = "is not a finite number"
+COMMA_HELP = "could have a decimal comma or a thousands comma; set `decimal: comma` or `decimal: point`"
+TIME_HELP = (
+    "is not a time. Use ISO 8601 or an epoch time; for other counts set `time_unit`, and for dates such as "
+    "01/02/2026 `date_order`"
+)
+
+
+@dataclass
+class Chunk:
+    """Rows as their source had them. A field that no row has may be left out."""
+
+    columns: dict[str, pa.Array]
+    size: int
+    broken: Mapping[int, str] = field(default_factory=dict)  # rows that could not be read, and why
+
+
+class Problem(NamedTuple):
+    field: str | None
+    reason: Reason
+    text: str  # what follows the field's name
+    absent: tuple[str, ...] = ()  # fields to look for under other names
+
+
+class Verdicts:
+    """The first problem of each row of a chunk."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.problems: list[Problem] = []
+        self.codes = np.zeros(chunk.size, np.int16)  # 0, or 1 + the index of the problem
+
+    def reject(self, rows: Mask | None, problem: Problem) -> None:
+        if rows is not None and rows.any():
+            self.problems.append(problem)
+            self.codes[rows & (self.codes == 0)] = len(self.problems)
+
+    def receipt(self, start: int, stop: int, names: Callable[[], Iterable[str]]) -> Receipt:
+        """The receipt of some rows; `names` gives the fields that their source really has."""
+        if not self.problems or not (codes := self.codes[start:stop]).any():
+            return Receipt(stop - start, 0, [])
+        rows = np.flatnonzero(codes)
+        counts = np.bincount(codes[rows], minlength=len(self.problems) + 1)[1:].tolist()
+        receipt = Receipt(stop - start - len(rows), len(rows), [])
+        real = set(names()) if any(p.absent and n for p, n in zip(self.problems, counts, strict=True)) else ()
+        sentences = {}
+        for code, (problem, count) in enumerate(zip(self.problems, counts, strict=True), 1):
+            if count:
+                receipt.reasons[problem.reason] = receipt.reasons.get(problem.reason, 0) + count
+                sentences[code] = problem.text + self._suggestion(problem, real)
+        for row in rows[:MAX_ERRORS].tolist():
+            problem = self.problems[codes[row] - 1]
+            message = self.chunk.broken.get(start + row) or self._sentence(
+                problem, sentences[codes[row]], start + row
+            )
+            receipt.errors.append(Rejection(row, problem.field, problem.reason, message))
+        if receipt.rejected > receipt.accepted:
+            commonest = counts.index(max(counts))
+            cause = self._sentence(self.problems[commonest], sentences[commonest + 1], None)
+            receipt.hint = f"Most events were rejected: {cause}"
+        return receipt
+
+    def _suggestion(self, problem: Problem, real: Iterable[str]) -> str:
+        if not (wanted := set(problem.absent) - set(real)):
+            return ""
+        spare = sorted(set(real) - self.chunk.columns.keys())[:500]
+        near = dict.fromkeys(name for absent in sorted(wanted) for name in nearest(absent, spare))
+        return (
+            f". Nearest fields: {listed(near)}" if near else f". Unused fields: {listed(spare)}" * bool(spare)
+        )
+
+    def _sentence(self, problem: Problem, text: str, row: int | None) -> str:
+        if problem.field is None or len(problem.absent) > 1:
+            return text
+        column = self.chunk.columns.get(problem.field)
+        if row is None or column is None or problem.reason in ("missing", "too_long"):
+            return f"`{problem.field}` {text}"
+        value = values.text(column[row : row + 1])[0].as_py()
+        shown = (
+            "an object or array"
+            if value == values.NESTED
+            else "nothing"
+            if value is None
+            else f"{value!r:.60}"
+        )
+        return f"`{problem.field}` ({shown}) {text}"
+
+
+class Validator:
+    """Holds chunks to one monitor's definition."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self.schema = schema(monitor)
+
+    def check(
+        self, chunk: Chunk, now: float, *, dated: bool = False, asking: bool = False
+    ) -> tuple[pa.Table, Verdicts]:
+        """The good rows, in order. If `dated`, each needs its own time; if `asking`, no target."""
+        work = _Pass(self.monitor, chunk)
+        columns = work.run(now, dated, asking)
+        batch = pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
+        verdicts = work.verdicts
+        return batch.filter(verdicts.codes == 0) if verdicts.problems else batch, verdicts
+
+    def adapted(self, chunk: Chunk) -> "Validator":
+        """A validator with the ways of writing dates and numbers that a whole table shows."""
+        monitor, columns = self.monitor, chunk.columns
+        found = (
+            times.habits(columns[monitor.timestamp]) if monitor.timestamp in columns and chunk.size else {}
+        )
+        numeric = [columns[name] for name in columns if monitor.fields.get(name) in ("amount", "feature")]
+        if monitor.decimal is None and (mark := values.decimal_mark(numeric)):
+            found["decimal"] = mark
+        found = {key: value for key, value in found.items() if getattr(monitor, key) is None}
+        if found.get("date_order", "") is None:
+            example = columns[str(monitor.timestamp)].drop_null()[0].as_py()
+            raise BadInput(
+                f"`{monitor.timestamp}` holds dates such as {example!r:.60}, which could have the day or "
+                "the month first; add `date_order: day_first` or `date_order: month_first` to the monitor"
+            )
+        return Validator(monitor.model_copy(update=found)) if found else self
+
+
+class _Pass:
+    """One chunk's way through the rules. Clean columns take a reduction or two, and no mask."""
+
+    def __init__(self, monitor: Monitor, chunk: Chunk) -> None:
+        self.monitor, self.raw, self.size = monitor, chunk.columns, chunk.size
+        self.verdicts = Verdicts(chunk)
+        self.reject = self.verdicts.reject
+
+    @cached_property
+    def nothing(self) -> Numbers:
+        return Numbers(np.full(self.size, np.nan), np.ones(self.size, bool))
+
+    def run(self, now: float, dated: bool, asking: bool) -> dict[str, pa.Array]:
+        monitor = self.monitor
+        if broken := self.verdicts.chunk.broken:
+            rows = np.zeros(self.size, bool)
+            rows[list(broken)] = True
+            self.reject(rows, Problem(None, "malformed", "they are not well-formed"))
+        out = {"time": pa.array(self.time(now, dated))}
+        failed = self.failure()
+        if failed is not None:
+            out["y:failure"] = pa.array(failed)
+
+        fields = dict.fromkeys(name for term in monitor.terms for name in term.numbers)
+        inputs = {name: self.feature(name, failed) for name in fields}
+        for term in monitor.terms:
+            if term.numeric:
+                x = term.evaluate(inputs)
+                if term.expression and not _within(x, -MAX_NUMBER):
+                    undefined = ~(np.abs(x) <= MAX_NUMBER)
+                    problem = Problem(term.numbers[0], "bad_number", f"gives `{term.name}` no finite value")
+                    self.reject(undefined if failed is None else undefined & (failed != 1), problem)
+                    x = np.where(undefined, 0.0, x)
+                out[f"x:{term.name}"] = pa.array(x)
+            if term.categorical:
+                levels = [self.label(name, "") for name in term.categories]
+                out[f"level:{term.name}"] = pc.binary_join_element_wise(*levels, ":")
+
+        targets = {name: self.amount(target.field, target.unit) for name, target in monitor.targets.items()}
+        for name, (found, missing) in targets.items():
+            out[f"y:{name}"] = pa.array(found, mask=missing)
+        if targets and not asking:
+            self.demand_outcome([target.missing for target in targets.values()])
+
+        out.update({f"by:{name}": self.label(name, "") for name in monitor.by})
+        out.update({f"slice:{name}": self.label(name, None) for name in monitor.slices})
+        out.update(
+            {
+                key: self.label(name, None)
+                for key, name in (("tenant", monitor.tenant), ("id", monitor.id))
+                if name
+            }
+        )
+        return out
+
+    def time(self, now: float, dated: bool) -> Floats:
+        name = self.monitor.timestamp
+        found, missing = times.seconds(self.raw[name], self.monitor) if name in self.raw else self.nothing
+        if missing is not None:
+            if dated and name:
+                self.reject(missing, Problem(name, "missing", "is missing", (name,)))
+            found = np.where(missing, now, found)
+        if not _within(found, 0, now + MAX_AHEAD):
+            self.reject(~(np.isfinite(found) & (found >= 0)), Problem(name, "bad_time", TIME_HELP))
+            ahead = "is over five minutes in the future; check the sender's clock, or set `timezone`"
+            self.reject(found > now + MAX_AHEAD, Problem(name, "future", ahead))
+        return found
+
+    def failure(self) -> Floats | None:
+        if (failure := self.monitor.failure) is None:
+            return None
+        if failure.field not in self.raw:
+            return np.zeros(self.size)
+        found = values.failed(self.raw[failure.field], failure.values)
+        mend = 'is neither true nor false; list what means failure in `failure.values` ("*" for anything)'
+        self.reject(np.isnan(found), Problem(failure.field, "bad_value", mend))
+        return found
+
+    def numbers(self, name: str, unit: str | None) -> Numbers:
+        if name not in self.raw:
+            return self.nothing
+        column = self.raw[name]
+        found, missing = read = values.numbers(column, self.monitor.decimal, unit)
+        present = found if missing is None else found[~missing]
+        if not _within(present, 0 if unit else -MAX_NUMBER):
+            bad = ~np.isfinite(found) if missing is None else ~(np.isfinite(found) | missing)
+            if values.is_text(column):
+                either = values.mask(pc.match_substring_regex(column, values.EITHER % ","))
+                self.reject(bad & either, Problem(name, "bad_number", COMMA_HELP))
+            self.reject(bad, Problem(name, "bad_number", NUMBER_HELP))
+            self.reject(np.abs(found) > MAX_NUMBER, Problem(name, "bad_number", f"is beyond {MAX_NUMBER:g}"))
+            if unit:
+                self.reject(found < 0, Problem(name, "negative", "is negative"))
+        return read
+
+    def feature(self, name: str, failed: Floats | None) -> Floats:
+        """A request that failed often has no sizes, and must still count as a failure."""
+        found, missing = self.numbers(name, None)
+        if missing is None:
+            return found
+        if name not in self.monitor.defaults:
+            problem = Problem(
+                name, "missing", "is missing; send it, or give it a value in `defaults`", (name,)
+            )
+            self.reject(missing if failed is None else missing & (failed != 1), problem)
+        return np.where(missing, self.monitor.defaults.get(name, 0.0), found)
+
+    def amount(self, name: str, unit: str) -> Numbers:
+        found, missing = self.numbers(name, unit)
+        return Numbers(found if unit in ("s", "usd") else found / PER_SECOND[unit], missing)
+
+    def demand_outcome(self, missing: list[Mask | None]) -> None:
+        """A row may lack some targets. One that lacks them all most likely has them under other names."""
+        masks = [rows for rows in missing if rows is not None]
+        if len(masks) < len(missing):
+            return
+        if (failure := self.monitor.failure) and failure.field in self.raw:
+            masks.append(values.mask(self.raw[failure.field].is_null()))
+        fields = self.monitor.outcomes
+        text = f"no target has a value: {listed(fields)} are all missing" if len(fields) > 1 else "is missing"
+        self.reject(np.logical_and.reduce(masks), Problem(fields[0], "missing", text, fields))
+
+    def label(self, name: str, blank: str | None) -> pa.Array:
+        """Text to keep, with `blank` where there is none."""
+        if name not in self.raw:
+            return pa.nulls(self.size, pa.string()) if blank is None else pa.repeat(blank, self.size)
+        column = values.text(self.raw[name])
+        if self.size and not _is_plain(column):
+            sizes = pc.binary_length(column)
+            self.reject(
+                values.mask(pc.greater(sizes, MAX_TEXT)),
+                Problem(name, "too_long", f"is over {MAX_TEXT:,} bytes long"),
+            )
+            self.reject(
+                values.mask(pc.match_substring(column, "\0")), Problem(name, "bad_value", "is not plain text")
+            )
+            column = values.without(pc.if_else(pc.greater(sizes, MAX_TEXT), None, column), values.BLANKS)
+            column = values.composed(column)
+        return column.fill_null(blank) if blank is not None and column.null_count else column
+
+
+def _within(found: Floats, low: float, high: float = MAX_NUMBER) -> bool:
+    """False as well when there is a NaN."""
+    return not len(found) or bool(found.min() >= low and found.max() <= high)
+
+
+def _is_plain(column: pa.Array) -> bool:
+    """Whether a column of text surely needs no tidying: short printable ASCII, without blanks or padding."""
+    _, offsets, content = column.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+    sizes = ends[1:] - ends[:-1]
+    if sizes.max() > MAX_TEXT or len(sizes) - np.count_nonzero(sizes) != column.null_count:
+        return False
+    if ends[-1] == ends[0]:
+        return True
+    text = np.frombuffer(content, np.int8, ends[-1])
+    lowest = text[ends[0] :].min()
+    if lowest > ord("-") or lowest < ord(" "):  # bytes beyond ASCII are negative
+        return bool(lowest > ord("-"))
+    if column.null_count:
+        starts, stops = ends[:-1][sizes > 0], ends[1:][sizes > 0]
+    else:
+        starts, stops = ends[:-1], ends[1:]
+    return bool(text[starts].min() > ord("-") and (lowest > ord(" ") or text[stops - 1].min() > ord(" ")))
