@@ -13,7 +13,13 @@ import numpy as np
 from ._types import Array, Index
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import ArrayLike
+
+    from ._ols import OLSFit
+    from ._penalised import PenalisedFit
+    from ._root import Root
 
 # A spread below this share of a column's size is rounding error: a few hundred ulps.
 _ROUNDING = 1e-13
@@ -185,6 +191,33 @@ class Moments:
         values = np.frombuffer(data, "<f8", offset=_HEADER.size).astype(float)
         return cls(n, weight, values[:size].copy(), values[size:][_triangle(size)[2]])
 
+    def ols(self, *, names: Sequence[str] | None = None) -> OLSFit:
+        """Least squares with classical standard errors. `names` are the features'."""
+        from ._ols import solve
+
+        return solve(self._root(names), None, warn=True)
+
+    def ridge(
+        self, alpha: float = 1.0, *, standardize: bool = True, names: Sequence[str] | None = None
+    ) -> PenalisedFit:
+        """The fit that `regcore.ridge` gives on these rows."""
+        from ._ridge import solve
+
+        return solve(self._root(names), None, alpha, standardize)
+
+    def lasso(
+        self,
+        alpha: float = 0.1,
+        *,
+        l1_ratio: float = 1.0,
+        standardize: bool = True,
+        names: Sequence[str] | None = None,
+    ) -> PenalisedFit:
+        """The fit that `regcore.lasso`, or `regcore.elastic_net`, gives on these rows."""
+        from ._lasso import solve
+
+        return solve(self._root(names), None, alpha, l1_ratio, standardize)
+
     def solve(self, alpha: float = 0.0) -> Array:
         """Ridge coefficients, intercept first, with no checks and no warnings.
 
@@ -204,6 +237,19 @@ class Moments:
             inverse[0, 1:] = inverse[1:, 0] = edge = -(slopes @ self.mean[:-1])
             inverse[0, 0] = 1 / self.weight - self.mean[:-1] @ edge
         return inverse
+
+    def _root(self, names: Sequence[str] | None) -> Root:
+        from ._input import Terms
+        from ._root import Root
+
+        p = len(self.mean) - 1
+        if self.weight == 0:
+            raise ValueError("there are no rows to fit")
+        if names is not None and len(names) != p:
+            raise ValueError(f"there are {len(names)} names for {p} features")
+        return Root.of_moments(
+            self, Terms.numbered(p) if names is None else Terms(tuple(names), labelled=True)
+        )
 
     def _slope_inverse(self, alpha: float) -> Array:
         """The pseudo-inverse of the features' penalised scatter, taken on the correlation scale."""

@@ -1,15 +1,86 @@
-"""Ridge regression at many penalties from one decomposition."""
+"""Ridge regression at any number of penalties, from one singular value decomposition."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ._basis import projections
+from ._data import Data
+from ._root import Root
 from ._types import Array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+# A share of a row this small outside the columns' span is rounding error.
+_SPANNED = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The principal axes of the scaled features.
+
+    With Z = U·diag(s)·Vᵀ, a penalty α keeps the share s²/(s² + α) of y's component along each column of U.
+    The intercept is one more axis, of infinite s, so it is never shrunk.
+
+    Attributes:
+        T: Maps A to the orthonormal axes, as in `Basis`.
+        values: s² for each axis.
+        effects: y's component along each axis.
+    """
+
+    T: Array
+    values: Array
+    effects: Array
+
+    @classmethod
+    def of(cls, root: Root, standardize: bool) -> Spectrum:
+        """Decompose a root."""
+        scales = root.scales(standardize)
+        Z, y = root.standardised(scales)
+        U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+        real = s > np.abs(Vt) @ (root.noise()[1:-1] / scales)
+        slopes = (Vt[real] / scales).T / s[real]
+        T = np.vstack([-root.means[1:-1] @ slopes * root.terms.intercept, slopes])
+        values, effects = s[real] ** 2, y @ U[:, real]
+        if root.terms.intercept:
+            T = np.column_stack([T, np.eye(len(T), 1) / root.R[0, 0]])
+            values, effects = np.append(values, np.inf), np.append(effects, root.R[0, -1])
+        return cls(T, values, effects)
+
+    def kept(self, alphas: Array) -> Array:
+        """The share of each axis (rows) that each penalty (columns) keeps."""
+        return 1 / (1 + alphas / self.values[:, None])
+
+    def thetas(self, alphas: Array) -> Array:
+        """θ for each penalty, in columns."""
+        return self.T @ (self.effects[:, None] * self.kept(alphas))
+
+    def loo_errors(self, data: Data, alphas: Array) -> Array:
+        """The weighted mean squared leave-one-out error of each penalty, with the scaling held fixed.
+
+        Leaving row i out divides its residual by 1 − hᵢ. Both are summed from what the penalty takes away
+        from least squares, which stays accurate as the fit nears interpolation.
+        """
+        lost = (alphas / (self.values[:, None] + alphas)).T
+        taken, totals = lost * self.effects, np.zeros(len(alphas))
+        y, roots = data.whitened(data.y - data.y_origin), np.sqrt(data.w)
+        for rows, U in projections(data, self.T):
+            if data.weights is not None:
+                U *= roots[rows]
+            errors, plain_errors = taken @ U, y[rows] - self.effects @ U
+            U *= U
+            slack, plain_slack = lost @ U, 1 - U.sum(axis=0)
+            free = plain_slack > _SPANNED
+            errors += plain_errors * free
+            slack += plain_slack * free
+            with np.errstate(divide="ignore", invalid="ignore"):
+                errors /= slack
+            totals += np.einsum("ij,ij->i", errors, errors)
+        return np.where(np.isnan(totals), np.inf, totals / (roots @ roots))
 
 
 def ridge_loo(X: Array, y: Array, alphas: ArrayLike) -> tuple[Array, float, float]:
@@ -17,23 +88,10 @@ def ridge_loo(X: Array, y: Array, alphas: ArrayLike) -> tuple[Array, float, floa
 
     Returns the coefficients (intercept first, 0 for a constant column), that penalty and its error.
     """
-    grid = np.asarray(alphas, dtype=float)
-    Z = X - X[0]
-    offset = Z.mean(axis=0)
-    Z = Z - offset
-    sd = np.sqrt((Z * Z).mean(axis=0))
-    sd[sd == 0] = np.inf
-    U, s, Vt = np.linalg.svd(Z / sd, full_matrices=False)
-    keep = s > 1e-12 * s.max(initial=0)
-    U, s, Vt = U[:, keep], s[keep], Vt[keep]
-    centred = y - y.mean()
-    c = centred @ U
-    shrink = s[:, None] ** 2 / (s[:, None] ** 2 + grid)
-    slack = 1 - 1 / len(y) - (U * U) @ shrink
-    errors = np.mean(
-        ((centred[:, None] - (U * c) @ shrink) / np.maximum(slack, 1e-300)).clip(-1e150, 1e150) ** 2, axis=0
-    )
-    errors[slack.min(axis=0) < 1e-12] = np.inf
+    data, grid = Data.of(X, y), np.asarray(alphas, dtype=float)
+    spectrum = Spectrum.of(Root.of(data), standardize=True)
+    errors = spectrum.loo_errors(data, grid)
     best = int(errors.argmin())
-    slopes = (c * shrink[:, best] / s) @ Vt / sd
-    return np.r_[y.mean() - (X[0] + offset) @ slopes, slopes], float(grid[best]), float(errors[best])
+    coef = spectrum.thetas(grid)[:, best]
+    coef[0] += data.y_origin - data.origin @ coef[1:]
+    return coef, float(grid[best]), float(errors[best])

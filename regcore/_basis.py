@@ -1,0 +1,123 @@
+"""Coordinates in which the identifiable columns are orthonormal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._data import Data
+from ._errors import RankWarning, listed, warn
+from ._input import Terms
+from ._root import GRAM_LIMIT, Root, triangle
+from ._types import Array, Mask
+
+
+def project(T: Array, block: Array) -> Array:
+    """([1, block]·T)ᵀ, with one column for each row so that scaling and summing rows is fast."""
+    Q: Array = T[1:].T @ block.T
+    Q += T[0][:, None]
+    return Q
+
+
+def projections(data: Data, T: Array) -> Iterator[tuple[slice, Array]]:
+    """`project` for each block of the data."""
+    for rows, block in data.blocks():
+        yield rows, project(T, block)
+
+
+def leverages(data: Data, T: Array) -> Array:
+    """The squared length of each row of A·T, before weighting."""
+    return np.concatenate([np.einsum("ij,ij->j", Q, Q) for _, Q in projections(data, T)])
+
+
+def _eliminate(R: Array, noise: Array, candidates: range) -> tuple[Array, Array, Mask, Array]:
+    """Gram–Schmidt from left to right, skipping each column that earlier ones explain to rounding error."""
+    k = R.shape[1]
+    Q, T, kept = np.zeros((min(R.shape), len(R))), np.zeros((min(R.shape), k)), np.zeros(k, dtype=bool)
+    aliases, rank = [], 0
+    for j in candidates:
+        rest, recipe = R[:, j].copy(), np.zeros(k)
+        recipe[j] = 1.0
+        for _ in range(2):
+            overlap = Q[:rank] @ rest
+            rest -= overlap @ Q[:rank]
+            recipe -= overlap @ T[:rank]
+        length = np.sqrt(rest @ rest)
+        if length <= np.abs(recipe) @ noise:
+            aliases.append(recipe)
+        else:
+            Q[rank], T[rank], kept[j] = rest / length, recipe / length, True
+            rank += 1
+    return Q[:rank], T[:rank].T, kept, np.reshape(aliases, (-1, k)).T
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """T such that Q = √W·A·T has orthonormal columns, so that (AᵀWA)⁻¹ = TTᵀ.
+
+    Attributes:
+        T: (p + 1) × rank, with a zero row for each column that is not `kept`.
+        kept: The columns of A in the model that earlier ones do not explain.
+        aliases: For each redundant column, a combination of A's columns that is zero on every row.
+        effects: Qᵀ√W·y, so that the least-squares θ is T·effects.
+        inflation: The sum of A's uncentred variance inflation factors.
+    """
+
+    T: Array
+    kept: Mask
+    aliases: Array
+    effects: Array
+    inflation: float
+
+    @classmethod
+    def of(cls, root: Root, penalty: Array | None = None) -> Basis:
+        """The basis of the root's rows; with a penalty for each column, that of AᵀWA + diag(penalty)."""
+        R, noise = root.R, root.noise()[:-1]
+        k, first = len(noise), int(not root.terms.intercept)
+        if penalty is not None:
+            R = triangle(np.vstack([R, np.sqrt(penalty)[:, None] * np.eye(k, k + 1)]))
+        T: Array | None = None
+        if not first and len(R) >= k and (np.abs(R.diagonal()[:k]) > noise).all():
+            T = np.asarray(np.linalg.inv(R[:k, :k]), dtype=float)
+        if T is not None and (noise @ np.abs(T)).max() < 1:
+            kept, aliases, effects = np.ones(k, dtype=bool), np.empty((k, 0)), R[:k, -1]
+        else:
+            Q, T, kept, aliases = _eliminate(R[:, :-1], noise, range(first, k))
+            effects = Q @ R[:, -1]
+        inflation = np.einsum("ij,ij->j", R, R)[:-1] @ np.einsum("ij,ij->i", T, T)
+        return cls(T, kept, aliases, effects, float(inflation))
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that the data identify."""
+        return int(self.T.shape[1])
+
+    def gram(self, data: Data, weights: Array, values: Array) -> tuple[Array, Array]:
+        """(AT)ᵀ·diag(weights)·AT and (AT)ᵀv."""
+        if self.inflation < GRAM_LIMIT:
+            gram, cross = data.gram(weights, values)
+            return self.T.T @ gram @ self.T, cross @ self.T
+        gram, cross = np.zeros((self.rank, self.rank)), np.zeros(self.rank)
+        for rows, Q in projections(data, self.T):
+            cross += Q @ values[rows]
+            Q *= np.sqrt(weights[rows])
+            gram += Q @ Q.T
+        return gram, cross
+
+
+def redundant(kept: Mask, terms: Terms) -> list[str]:
+    """The names of the features that are not kept."""
+    return [terms.features[j] for j in np.flatnonzero(~kept[1:])]
+
+
+def warn_redundant(kept: Mask | None, terms: Terms) -> None:
+    """Name the features whose coefficients are NaN, if there are any."""
+    if kept is not None and not kept[1:].all():
+        warn(
+            RankWarning(
+                f"the data cannot identify the coefficient of {listed(redundant(kept, terms))}, which is "
+                "NaN: the column is constant or a combination of earlier ones. Drop it, or use ridge."
+            )
+        )

@@ -1,0 +1,217 @@
+"""The rows of a regression, read in blocks that fit the processor's cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ._input import Encoded, Terms, is_sparse, matrix, require_aligned, require_finite, vector
+from ._types import Array, Index, frozen
+
+# 256 KB of doubles: a block and its weighted copy stay in a core's L2 cache.
+_BLOCK = 32_768
+# A p × p matrix of this many columns takes 800 MB.
+MOST_COLUMNS = 10_000
+
+
+def _sample(X: Any) -> Array:
+    """About 64 evenly spaced rows."""
+    rows: Array = X[:: max(1, len(X) // 64) | 1]
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Checked rows of positive weight.
+
+    Solvers see the matrix A = [1, X − origin], which is never built whole, and coefficients θ for its
+    columns. The shift is what keeps a column such as epoch seconds accurate. A model with no intercept
+    has a zero origin and leaves θ₀ at 0.
+
+    `kept` holds these rows' positions among the `given` rows, unless they are all of them, and `rows`
+    their positions in the user's table.
+    """
+
+    X: Any
+    y: Array
+    weights: Array | None
+    terms: Terms
+    origin: Array
+    y_origin: float
+    given: int
+    kept: Index | None
+    rows: Index | None
+    fingerprint: bytes
+
+    @classmethod
+    def of(cls, X: Any, y: Any, weights: Any = None, intercept: bool = True) -> Data:
+        """Check the arguments of a model. Solvers call `refuse_not_finite` if their sums show a need."""
+        require_aligned(X, y, weights)
+        rows = kept = w = None
+        if isinstance(X, Encoded):
+            X, terms, rows = X.values, X.terms, X.rows
+        else:
+            labels = X.columns if hasattr(X, "columns") else [X.name] if getattr(X, "name", None) else None
+            X, response = matrix(X), str(getattr(y, "name", None) or "y")
+            X = X.reshape(-1, 1) if X.ndim < 2 else X
+            if labels is None:
+                terms = Terms.numbered(X.shape[1], intercept, response)
+            elif len(set(labels)) < len(labels):
+                terms = Terms(tuple(map(str, labels)), intercept, response)
+            else:
+                terms = Terms(tuple(map(str, labels)), intercept, response, labelled=True)
+        given, p = X.shape
+        y = vector(y, "y", given)
+        if weights is not None:
+            w = vector(weights, "weights", given)
+            require_finite(w, "weights", rows)
+            if (w < 0).any():
+                raise ValueError(f"weights must not be negative, but one is {w.min():g}")
+            if not w.all():
+                kept = np.flatnonzero(w)
+                X, y, w, rows = X[kept], y[kept], w[kept], kept if rows is None else rows[kept]
+        if not len(y):
+            raise ValueError("there are no rows to fit" + (": every weight is 0" if given else ""))
+        if not p and not terms.intercept:
+            raise ValueError("there is nothing to fit: no features and no intercept")
+        require_finite(y, terms.response, rows)
+        origin, y_origin, fingerprint = np.zeros(p), 0.0, b""
+        if terms.intercept:
+            y_origin = float(np.sort(_sample(y))[len(_sample(y)) // 2])
+        if is_sparse(X):
+            X = X.copy()
+        else:
+            X = X.copy() if X.size <= _BLOCK else X
+            fingerprint, ordered = _sample(X).tobytes(), np.sort(_sample(X), axis=0)
+            low, middle, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
+            # A shift costs a pass over X, and gains under two digits when no column lies far from zero.
+            if terms.intercept and (X.size <= _BLOCK or (np.abs(middle) / 3 + low > high).any()):
+                origin = np.where(np.isfinite(middle), middle, 0.0)
+        return cls(X, frozen(y), w, terms, origin, y_origin, given, kept, rows, fingerprint)
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return len(self.y)
+
+    @property
+    def positions(self) -> Index:
+        """Each row's position in the user's table."""
+        return np.arange(self.n) if self.rows is None else self.rows
+
+    @property
+    def w(self) -> Array:
+        """The weights, 1 if there are none."""
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    def weighted(self, values: Array) -> Array:
+        """One value for each row, times the weights."""
+        return values if self.weights is None else values * self.weights
+
+    def whitened(self, values: Array) -> Array:
+        """One value for each row, times the square roots of the weights."""
+        return values if self.weights is None else values * np.sqrt(self.weights)
+
+    def take(self, rows: slice | Index) -> Data:
+        """Some of the rows, about the same origin."""
+        weights = None if self.weights is None else self.weights[rows]
+        X, y = self.X[rows], self.y[rows]
+        return replace(self, X=X, y=y, weights=weights, rows=self.positions[rows], fingerprint=b"")
+
+    def dense(self) -> Array:
+        """X − origin, whole."""
+        shifted: Array = (self.X.toarray() if is_sparse(self.X) else self.X) - self.origin
+        return shifted
+
+    def blocks(self, least: int = 0) -> Iterator[tuple[slice, Array]]:
+        """Runs of at least `least` rows of X − origin. A block is valid until the next, and read-only."""
+        X, p = self.X, len(self.origin)
+        size = max(_BLOCK // (p + 1), 1024, least)
+        if size >= self.n:
+            yield slice(0, self.n), self.dense()
+            return
+        shift = buffer = None
+        if self.origin.any():
+            # Subtracting arrays of one shape and order is twice as fast as broadcasting a short row.
+            shift = np.empty_like(X[:size])
+            shift[:] = self.origin
+            buffer = np.empty_like(shift)
+        for start in range(0, self.n, size):
+            block = X[start : start + size]
+            count = block.shape[0]
+            if shift is not None and buffer is not None:
+                block = np.subtract(block, shift[:count], out=buffer[:count])
+            yield slice(start, start + count), block.toarray() if is_sparse(block) else block
+
+    def times(self, theta: Array) -> Array:
+        """Aθ."""
+        if self.origin.any():
+            product: Array = np.empty(self.n)
+            for rows, block in self.blocks():
+                np.matmul(block, theta[1:], out=product[rows])
+        else:
+            product = self.X @ theta[1:]
+        product += theta[0]
+        return product
+
+    def transposed_times(self, values: Array) -> Array:
+        """Aᵀv."""
+        if not self.origin.any():
+            return np.concatenate([[values.sum()], self.X.T @ values])
+        return np.concatenate([[values.sum()], sum(values[rows] @ block for rows, block in self.blocks())])
+
+    def gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
+        """AᵀWA and Aᵀv, in one pass."""
+        k = len(self.origin) + 1
+        inner, edges = np.zeros((k - 1, k - 1)), np.zeros((2, k - 1))
+        ones = None
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows, block in self.blocks():
+                if weights is None:
+                    ones = np.ones(len(block)) if ones is None else ones
+                    edges[0] += ones[: len(block)] @ block
+                    edges[1] += values[rows] @ block
+                else:
+                    edges[0] += weights[rows] @ block
+                    edges[1] += values[rows] @ block
+                    block = block * np.sqrt(weights[rows])[:, None]
+                inner += block.T @ block
+        if not np.isfinite(inner).all():
+            self.refuse_not_finite()
+        gram = np.empty((k, k))
+        gram[0, 0] = self.n if weights is None else weights.sum()
+        gram[0, 1:] = gram[1:, 0] = edges[0]
+        gram[1:, 1:] = inner
+        return gram, np.concatenate([[values.sum()], edges[1]])
+
+    def column(self, j: int) -> Array:
+        """One column of X."""
+        column: Array = self.X[:, [j]].toarray().ravel() if is_sparse(self.X) else self.X[:, j]
+        return column
+
+    def extremes(self) -> tuple[Array, Array]:
+        """Each column's least and greatest value."""
+        low, high = self.X.min(axis=0), self.X.max(axis=0)
+        return (low.toarray().ravel(), high.toarray().ravel()) if is_sparse(self.X) else (low, high)
+
+    def refuse_not_finite(self) -> None:
+        """Raise an error that names the value that made a sum NaN or infinite."""
+        for j in np.flatnonzero(~np.isfinite(self.extremes()).all(axis=0)).tolist():
+            require_finite(self.column(j), f"column {self.terms.features[j]}", self.rows)
+        raise ValueError("some values are too large to square (above about 1e150); rescale them")
+
+    def require_narrow(self, model: str) -> None:
+        """Refuse data too wide for a p × p matrix."""
+        if len(self.origin) > MOST_COLUMNS:
+            raise ValueError(
+                f"{model} takes at most {MOST_COLUMNS:,} columns, not {len(self.origin):,}; "
+                "ridge, lasso, elastic_net and logistic with alpha > 0 take any number"
+            )
+
+    def require_unchanged(self) -> None:
+        """Refuse to go on if the caller has overwritten the X that a fit refers to."""
+        if self.fingerprint and _sample(self.X).tobytes() != self.fingerprint:
+            raise ValueError("X was changed after the fit, which refers to it; fit again, or fit a copy")

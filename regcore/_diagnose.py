@@ -1,0 +1,325 @@
+"""A fit's failed assumptions, in plain words.
+
+A finding needs both a p-value under 1% and an effect large enough to matter, since on a million rows every
+test rejects.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import overload
+
+import numpy as np
+
+from . import _logistic, _ols, _residuals
+from ._basis import redundant
+from ._covariance import PINNED, Estimator
+from ._data import MOST_COLUMNS, Data
+from ._errors import ConvergenceError, SeparationError, listed
+from ._fit import Fit
+from ._huber import HuberFit
+from ._hypotheses import adjust_p, p_text, two_sided
+from ._logistic import LogisticFit
+from ._ols import OLSFit
+from ._root import Root
+from ._types import Array, Index
+
+_LEVEL = 0.01
+# Squares of single features are tried up to this many.
+_MOST_SQUARES = 50
+# Each kind, gravest first, with what it spoils and its remedy.
+_KINDS = {
+    "form": (
+        "The coefficients and predictions are biased, and the other checks may be reacting to this.",
+        "Add the missing curve or interaction, such as log(x), poly(x, 2) or a:b, or transform the response.",
+    ),
+    "dependence": (
+        "Standard errors, intervals and p-values are wrong, usually too confident.",
+        'Use cov="HAC" for rows in time order or cov="cluster" for groups, or add the missing trend.',
+    ),
+    "spread": (
+        "Classical standard errors and prediction intervals are wrong; the coefficients stay unbiased.",
+        'Use cov="HC3" for the errors. For prediction intervals, give weights or fit the log of the response.',
+    ),
+    "influence": (
+        "The coefficients rest on those rows, and the standard errors do not show it.",
+        "Check the rows, collect more like them, and report the fit with and without them.",
+    ),
+    "outliers": (
+        "They pull the coefficients and inflate the standard errors.",
+        "Check the rows, or use Huber regression.",
+    ),
+    "collinearity": (
+        "Those coefficients are unstable and hard to read one by one; predictions are unharmed.",
+        "Drop or combine features, centre them before taking powers or products, or use ridge.",
+    ),
+    "size": (
+        "The fit follows noise, so it will do worse on new rows, and these checks have little power.",
+        "Collect more rows, use fewer features, or choose a penalty by cross-validation.",
+    ),
+    "clusters": (
+        "Clustered standard errors are too small with so few.",
+        "Collect more groups, and trust only very small p-values.",
+    ),
+    "normality": (
+        "Prediction intervals are wrong, and on few rows so are the tests.",
+        "Transform the response, or use Huber regression.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One failed assumption. `rows` are positions in the input, counting from 0."""
+
+    kind: str
+    problem: str
+    spoils: str
+    remedy: str
+    rows: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.kind.capitalize()}: {self.problem} {self.spoils} {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Diagnosis(Sequence[Finding]):
+    """The findings, gravest first, and a `note` on what could not be checked."""
+
+    findings: tuple[Finding, ...]
+    note: str = ""
+
+    @overload
+    def __getitem__(self, at: int) -> Finding: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Finding]: ...
+    def __getitem__(self, at: int | slice) -> Finding | Sequence[Finding]:
+        return self.findings[at]
+
+    def __len__(self) -> int:
+        return len(self.findings)
+
+    def __str__(self) -> str:
+        items = [f"{rank}. {finding}" for rank, finding in enumerate(self.findings, 1)]
+        lines = [textwrap.fill(item, 100, subsequent_indent="   ") for item in items]
+        return "\n".join([*lines, self.note] if self.note else lines) or "No assumption visibly fails."
+
+    __repr__ = __str__
+
+
+def _finding(kind: str, problem: str, rows: Sequence[int] = ()) -> Finding:
+    return Finding(kind, problem, *_KINDS[kind], tuple(rows))
+
+
+def _about_rows(kind: str, data: Data, at: Index, problem: str) -> Finding:
+    rows = data.positions[at].tolist()
+    return _finding(
+        kind, f"{problem}: {'row' if len(rows) == 1 else 'rows'} {listed(rows)}, counting from 0.", rows
+    )
+
+
+def companion(fit: Fit) -> OLSFit | LogisticFit | None:
+    """The fit whose residuals are tested: least squares in place of a biased or robust one, if it can be."""
+    data = fit._rows
+    if isinstance(fit, OLSFit) or (isinstance(fit, LogisticFit) and fit._known_covariance is not None):
+        return fit
+    if fit._known_root is None or len(data.origin) >= min(data.n - 2, MOST_COLUMNS):
+        return None
+    return _ols.solve(fit._root, data)
+
+
+def _squares(fit: Fit) -> tuple[list[str], Array]:
+    """The names and centred squares of the features that take more than two values."""
+    data, names, columns = fit._rows, [], [np.empty((len(fit.fitted), 0))]
+    for j, name in enumerate(data.terms.features[:_MOST_SQUARES]):
+        x = data.column(j)
+        if ((x > x.min()) & (x < x.max())).any():
+            names.append(name)
+            columns.append(((x - x.mean() * fit._has_constant) / x.std())[:, None] ** 2)
+    return names, np.hstack(columns)
+
+
+def _wider(fit: OLSFit | LogisticFit, columns: Array) -> tuple[Fit, float]:
+    """The model with these columns too, and the share of the unexplained that they explain."""
+    if isinstance(fit, OLSFit):
+        # Robust errors keep unequal spread from passing for a curve.
+        robust = fit._estimator if fit._estimator.kind in ("cluster", "HAC") else Estimator("HC3")
+        wider = _residuals.augmented(fit, columns, robust)
+        return wider, 1 - wider.rss / fit.rss
+    data = _residuals.widened(fit._rows, columns, fit._rows.y)
+    logistic = _logistic.solve(data, 0.0, True, fit._estimator)
+    return logistic, 1 - logistic.deviance / fit.deviance
+
+
+def _form(fit: OLSFit | LogisticFit) -> Iterator[Finding]:
+    """Tests powers of the linear predictor and each feature's square, at half the level each."""
+    names, squares = _squares(fit)
+    linear = fit.fitted if isinstance(fit, OLSFit) else fit._eta
+    evidence, curved = [], []
+    for name, columns in (("RESET", _residuals.powers(fit, linear, 3)), ("squared features", squares)):
+        if not columns.size or fit.df_resid < columns.shape[1] + 3:
+            continue
+        try:
+            wider, share = _wider(fit, columns)
+        except (SeparationError, ConvergenceError):
+            continue
+        test = _residuals.added_test(name, wider, columns.shape[1])
+        if test.p_value < _LEVEL / 2 and share > 0.002:
+            evidence.append(f"{name}, {p_text(test.p_value)}")
+            if columns is squares:
+                curved = [names[j] for j in np.flatnonzero(adjust_p(wider.p_values[-len(names) :]) < _LEVEL)]
+    if evidence:
+        where = f" in {listed(curved)}" if curved else ""
+        yield _finding(
+            "form", f"The relation is not linear{where}: the residuals curve ({'; '.join(evidence)})."
+        )
+
+
+def _dependence(errors: Array) -> Iterator[Finding]:
+    errors = errors - errors.mean()
+    rho = float(errors[1:] @ errors[:-1] / (errors @ errors))
+    p = float(two_sided(np.array((rho + 1 / len(errors)) * np.sqrt(len(errors))), np.inf))
+    if p < _LEVEL and abs(rho) > 0.05:
+        yield _finding(
+            "dependence",
+            f"Neighbouring rows' errors are not independent (autocorrelation {rho:.2f}, {p_text(p)}).",
+        )
+
+
+def _spread(fit: OLSFit) -> Iterator[Finding]:
+    """Tests the features, and the fitted value with its square, at half the level each."""
+    shapes = np.column_stack([fit.fitted, _residuals.powers(fit, fit.fitted, 2)])
+    for name, X in (("Breusch–Pagan", fit._rows.X), ("White", shapes)):
+        test, unevenness = _residuals.spread_test(name, fit, X)
+        if test.p_value < _LEVEL / 2 and unevenness > 0.1:
+            finding = _finding(
+                "spread", f"The errors' variance is not constant ({name}, {p_text(test.p_value)})."
+            )
+            if fit._estimator.kind != "classical":
+                spoils = "The robust standard errors allow for this, but prediction intervals do not."
+                finding = replace(
+                    finding, spoils=spoils, remedy="Give weights, or fit the log of the response."
+                )
+            yield finding
+            return
+
+
+def _normality(fit: OLSFit) -> Iterator[Finding]:
+    test = fit.jarque_bera()
+    skewness, excess = _residuals.shape(fit)
+    if test.p_value < _LEVEL and (abs(skewness) > 0.5 or abs(excess) > 1):
+        yield _finding(
+            "normality",
+            f"The errors are not normal (skewness {skewness:.2g}, excess kurtosis {excess:.2g}; "
+            f"Jarque–Bera, {p_text(test.p_value)}).",
+        )
+
+
+def _outliers(fit: OLSFit) -> Index:
+    """The rows whose studentised residuals pass Bonferroni's limit, worst first."""
+    sizes = np.nan_to_num(np.abs(fit.studentized_residuals))
+    suspects = np.flatnonzero(sizes > 3)
+    found = suspects[two_sided(sizes[suspects], fit.df_resid - 1) * fit.nobs < _LEVEL]
+    return found[np.argsort(-sizes[found])]
+
+
+def _least_squares(fit: OLSFit) -> Iterator[Finding]:
+    data, outliers = fit._rows, _outliers(fit)
+    if len(outliers):
+        worst = abs(fit.studentized_residuals[outliers[0]])
+        yield _about_rows(
+            "outliers",
+            data,
+            outliers,
+            f"Outlying responses lie up to {worst:,.1f} standard deviations from the fit",
+        )
+    if 0 < len(outliers) <= 3:
+        # A stray row or two would trip every other test, so those are run without them.
+        rest, codes = np.delete(np.arange(data.n), outliers), fit._estimator.codes
+        estimator = replace(fit._estimator, codes=None if codes is None else codes[rest])
+        data = data.take(rest)
+        fit = _ols.solve(Root.of(data), data, estimator)
+    if fit.rss:
+        yield from _form(fit)
+        if fit._estimator.kind not in ("cluster", "HAC"):
+            yield from _dependence(fit._whitened)
+        yield from _spread(fit)
+        yield from _normality(fit)
+
+
+def _influence(fit: OLSFit | LogisticFit, explained: Sequence[int]) -> Iterator[Finding]:
+    pinned = fit.leverage > 1 - PINNED
+    heavy = (fit.cooks_distance > 1) & (~np.isin(fit.rows, explained) | (fit.leverage > 0.5))
+    if len(at := np.flatnonzero(pinned | heavy)):
+        measure = (
+            "leverage 1" if pinned.any() else f"Cook's distance up to {fit.cooks_distance[at].max():.3g}"
+        )
+        yield _about_rows(
+            "influence", fit._rows, at, f"Single influential rows decide part of the fit ({measure})"
+        )
+
+
+def _design(fit: Fit) -> Iterator[Finding]:
+    data, features = fit._rows, len(fit._terms.features)
+    if not fit.alpha:
+        features = int(fit.df_model) - fit._has_constant
+        if names := redundant(fit._basis.kept, fit._terms):
+            yield _finding("collinearity", f"The other columns determine {listed(names)} exactly.")
+        if len(high := np.flatnonzero((fit.vif > 10) & np.isfinite(fit.vif))):
+            factors = listed([f"{fit._terms.features[j]} {fit.vif[j]:,.0f}" for j in high])
+            yield _finding(
+                "collinearity", f"Some features nearly repeat others (variance inflation: {factors})."
+            )
+        if (clusters := fit._covariance.clusters) and clusters < 30:
+            yield _finding("clusters", f"There are only {clusters} clusters, where about 30 are needed.")
+    count, what = float(data.n), "rows"
+    if isinstance(fit, LogisticFit):
+        count, what = float(min(data.w @ data.y, data.w @ (1 - data.y))), "rows of the rarer outcome"
+    if count < 10 * features:
+        have = f"{count:,.0f} for {features:,}"
+        yield _finding("size", f"There are fewer than ten {what} for each feature ({have}).")
+
+
+def diagnose(fit: Fit) -> Diagnosis:
+    """Run every check that applies to this fit."""
+    findings, tested, note = list(_design(fit)), companion(fit), ""
+    if tested is None or tested.df_resid < 3:
+        note = "The residuals were not tested: the model has too many columns for that."
+    elif isinstance(tested, LogisticFit):
+        findings += [*_form(tested), *_influence(tested, ())]
+        if tested._estimator.kind not in ("cluster", "HAC"):
+            findings += _dependence(tested.pearson_residuals)
+    elif tested.rss == 0:
+        note = "The fit is exact, so there are no errors to test."
+    else:
+        findings += _least_squares(tested)
+        findings += _influence(tested, [row for finding in findings for row in finding.rows])
+    if isinstance(fit, HuberFit):
+        findings = [
+            _for_huber(finding) for finding in findings if finding.kind not in ("outliers", "normality")
+        ]
+    elif fit.alpha:
+        findings = [_for_penalised(finding) for finding in findings if finding.kind != "normality"]
+    order = list(_KINDS)
+    return Diagnosis(tuple(sorted(findings, key=lambda finding: order.index(finding.kind))), note)
+
+
+def _for_huber(finding: Finding) -> Finding:
+    if finding.kind in ("dependence", "spread"):
+        return replace(finding, remedy=f"Huber's errors do not allow for it. With ols: {finding.remedy}")
+    return finding
+
+
+def _for_penalised(finding: Finding) -> Finding:
+    if finding.kind == "dependence":
+        spoils = "Cross-validation is too optimistic, and picks too small a penalty."
+        return replace(finding, spoils=spoils, remedy="Validate on folds that keep related rows together.")
+    if finding.kind == "spread":
+        return replace(
+            finding,
+            spoils="The noisiest rows count for too much.",
+            remedy="Give weights, or fit the log of the response.",
+        )
+    return finding

@@ -1,0 +1,174 @@
+"""The lasso and the elastic net.
+
+Both minimise Σ wᵢ(yᵢ − ŷᵢ)²/(2·Σw) + alpha·Σ(l1_ratio·|bⱼ| + (1 − l1_ratio)·bⱼ²/2), where bⱼ = βⱼ·scaleⱼ.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _iterative
+from ._active_set import ActiveSet
+from ._data import Data
+from ._input import require_penalties, require_penalty
+from ._linear import located
+from ._penalised import Path, PenalisedFit
+from ._root import Root
+from ._types import Array
+from ._validation import fold_rows
+
+
+def _require_ratio(l1_ratio: float) -> None:
+    if not 0 <= l1_ratio <= 1:
+        raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (the lasso), not {l1_ratio}")
+
+
+def _name(l1_ratio: float) -> str:
+    return "lasso" if l1_ratio == 1 else "elastic net"
+
+
+def _grid(root: Root, alphas: Any, l1_ratio: float, standardize: bool) -> Array:
+    """The given penalties, or 100 over three decades down from the least that zeroes every coefficient."""
+    _require_ratio(l1_ratio)
+    if alphas is not None:
+        return require_penalties(alphas)
+    Z, y = root.standardised(root.scales(standardize))
+    largest = np.abs(y @ Z).max(initial=0.0) / root.weight / max(l1_ratio, 1e-3) or 1.0
+    return np.geomspace(largest, largest / 1000, 100)
+
+
+def _thetas(root: Root, alphas: Array, l1_ratio: float, standardize: bool) -> Array:
+    scales, penalties = root.scales(standardize), alphas * root.weight
+    betas = ActiveSet(*root.standardised(scales)).path(penalties * l1_ratio, penalties * (1 - l1_ratio))
+    return root.with_intercept(betas / scales[:, None])
+
+
+def _path(root: Root, alphas: Any, l1_ratio: float, standardize: bool) -> Path:
+    grid = _grid(root, alphas, l1_ratio, standardize)
+    return Path.of(root, grid, _thetas(root, grid, l1_ratio, standardize))
+
+
+def _fit(
+    root: Root,
+    data: Data | None,
+    theta: Array,
+    alpha: float,
+    l1_ratio: float,
+    standardize: bool,
+    path: Path | None,
+) -> PenalisedFit:
+    # Degrees of freedom are those of ridge on the selected columns: for the lasso, their rank.
+    selected = root.standardised(root.scales(standardize))[0][:, theta[1:] != 0]
+    lengths = np.linalg.norm(selected, axis=0)
+    if l1_ratio == 1:
+        df = float(np.linalg.matrix_rank(selected / lengths, tol=1e-7)) if len(lengths) else 0.0
+    else:
+        values = np.linalg.svd(selected, compute_uv=False) ** 2
+        df = float(np.sum(values / (values + alpha * root.weight * (1 - l1_ratio))))
+    return PenalisedFit(
+        model=_name(l1_ratio),
+        alpha=float(alpha),
+        l1_ratio=l1_ratio,
+        df_model=df + root.terms.intercept,
+        rss=float(root.rss(theta)),
+        _path=path or partial(_path, root, None, l1_ratio, standardize),
+        **located(root, data, theta),
+    )
+
+
+def solve(root: Root, data: Data | None, alpha: float, l1_ratio: float, standardize: bool) -> PenalisedFit:
+    """The elastic-net fit of a root."""
+    grid = _grid(root, None, l1_ratio, standardize)
+    if require_penalty(alpha) == 0:
+        return PenalisedFit.unpenalised(root, data)
+    approach = grid[10::10]
+    theta = _thetas(root, np.append(approach[approach > alpha], alpha), l1_ratio, standardize)[:, -1]
+    return _fit(root, data, theta, alpha, l1_ratio, standardize, None)
+
+
+def elastic_net(
+    X: Any,
+    y: Any,
+    alpha: float = 0.1,
+    l1_ratio: float = 0.5,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> PenalisedFit:
+    """A mix of the lasso's and ridge's penalties, for any number of features.
+
+    With `standardize=False`, `alpha` and `l1_ratio` are those of scikit-learn's `ElasticNet`.
+    """
+    _require_ratio(l1_ratio)
+    data = Data.of(X, y, weights, intercept)
+    if require_penalty(alpha) and _iterative.suits(data):
+        return _iterative.linear(_name(l1_ratio), data, float(alpha), l1_ratio, standardize)
+    return solve(Root.of(data), data, alpha, l1_ratio, standardize)
+
+
+def lasso(
+    X: Any,
+    y: Any,
+    alpha: float = 0.1,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> PenalisedFit:
+    """`elastic_net` with only the penalty on absolute values, which sets weak coefficients to exactly 0."""
+    return elastic_net(X, y, alpha, 1.0, intercept=intercept, weights=weights, standardize=standardize)
+
+
+def lasso_path(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    l1_ratio: float = 1.0,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> Path:
+    """The coefficients of the lasso, or of an elastic net, at each penalty."""
+    return _path(Root.of(Data.of(X, y, weights, intercept)), alphas, l1_ratio, standardize)
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    l1_ratio: float = 1.0,
+    folds: Any = 5,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> PenalisedFit:
+    """The lasso, or an elastic net, at the penalty with the least cross-validated error.
+
+    `folds` is a number of runs of consecutive rows, or a fold label for each row. Each fold is standardised
+    by its own training rows.
+    """
+    data = Data.of(X, y, weights, intercept)
+    parts = [Root.of(data.take(rows)) for rows in fold_rows(data, folds)]
+    root = Root.merged(parts)
+    grid = _grid(root, alphas, l1_ratio, standardize)
+    errors = np.zeros(len(grid))
+    for held_out in parts:
+        training = Root.merged([part for part in parts if part is not held_out])
+        errors += held_out.rss(_thetas(training, grid, l1_ratio, standardize)) / root.weight
+    thetas, best = _thetas(root, grid, l1_ratio, standardize), int(errors.argmin())
+    return _fit(
+        root, data, thetas[:, best], grid[best], l1_ratio, standardize, Path.of(root, grid, thetas, errors)
+    )
+
+
+def elastic_net_cv(
+    X: Any, y: Any, alphas: Any = None, *, l1_ratio: float = 0.5, **options: Any
+) -> PenalisedFit:
+    """`lasso_cv`, with an even mix of the two penalties by default."""
+    return lasso_cv(X, y, alphas, l1_ratio=l1_ratio, **options)

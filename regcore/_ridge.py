@@ -1,0 +1,110 @@
+"""Ridge regression: minimise Σ wᵢ(yᵢ − ŷᵢ)² + alpha·Σ(βⱼ·scaleⱼ)²."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _iterative
+from ._covariance import Covariance
+from ._data import Data
+from ._input import require_penalties, require_penalty
+from ._linear import located
+from ._penalised import Path, PenalisedFit
+from ._root import Root
+from ._spectrum import Spectrum
+from ._types import Array
+
+
+def _grid(spectrum: Spectrum, alphas: Any) -> Array:
+    """The given penalties, or 50 that run from shrinking every axis away to hardly touching any."""
+    if alphas is not None:
+        return require_penalties(alphas)
+    values = spectrum.values[np.isfinite(spectrum.values)]
+    largest, least = (values.max(), values.min()) if len(values) else (1.0, 1.0)
+    return np.geomspace(1e2 * largest, 1e-5 * max(least, 1e-8 * largest), 50)
+
+
+def _path(root: Root, spectrum: Spectrum, alphas: Any = None) -> Path:
+    grid = _grid(spectrum, alphas)
+    return Path.of(root, grid, spectrum.thetas(grid))
+
+
+def _fit(root: Root, data: Data | None, spectrum: Spectrum, alpha: float, path: Path | None) -> PenalisedFit:
+    kept = spectrum.kept(np.array([alpha]))[:, 0]
+    theta = spectrum.T @ (spectrum.effects * kept)
+    rss, df_resid = float(root.rss(theta)), root.n - kept.sum()
+    variance = rss / df_resid if df_resid > 0 else np.nan
+    return PenalisedFit(
+        model="ridge",
+        alpha=alpha,
+        df_model=float(kept.sum()),
+        rss=rss,
+        _known_covariance=Covariance(spectrum.T, np.diag(variance * kept**2), df_resid),
+        _path=path or partial(_path, root, spectrum),
+        **located(root, data, theta),
+    )
+
+
+def solve(root: Root, data: Data | None, alpha: float, standardize: bool) -> PenalisedFit:
+    """The ridge fit of a root."""
+    if require_penalty(alpha) == 0:
+        return PenalisedFit.unpenalised(root, data)
+    return _fit(root, data, Spectrum.of(root, standardize), float(alpha), None)
+
+
+def ridge(
+    X: Any,
+    y: Any,
+    alpha: float = 1.0,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> PenalisedFit:
+    """Ridge regression, for any number of features.
+
+    The penalty applies to standardised features, never to the intercept, and coefficients come back in the
+    data's units. With `standardize=False`, `alpha` is that of scikit-learn's `Ridge`.
+    """
+    data = Data.of(X, y, weights, intercept)
+    if require_penalty(alpha) and _iterative.suits(data):
+        return _iterative.linear("ridge", data, float(alpha), 0.0, standardize)
+    return solve(Root.of(data), data, alpha, standardize)
+
+
+def ridge_path(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> Path:
+    """The coefficients of `ridge` at each penalty."""
+    root = Root.of(Data.of(X, y, weights, intercept))
+    return _path(root, Spectrum.of(root, standardize), alphas)
+
+
+def ridge_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    standardize: bool = True,
+) -> PenalisedFit:
+    """`ridge` at the penalty with the least leave-one-out error, which is computed without refitting."""
+    data = Data.of(X, y, weights, intercept)
+    if data.n < 2:
+        raise ValueError("leave-one-out needs at least 2 rows")
+    root = Root.of(data)
+    spectrum = Spectrum.of(root, standardize)
+    grid = _grid(spectrum, alphas)
+    errors = spectrum.loo_errors(data, grid)
+    path = Path.of(root, grid, spectrum.thetas(grid), errors)
+    return _fit(root, data, spectrum, float(grid[errors.argmin()]), path)

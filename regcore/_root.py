@@ -1,0 +1,157 @@
+"""The triangular factor that stands in for the rows in every least-squares solver."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ._data import MOST_COLUMNS, Data
+from ._input import Terms, is_sparse
+from ._types import EPS, Array
+
+if TYPE_CHECKING:
+    from ._moments import Moments
+
+# The normal equations lose about log10(sum of variance inflation factors) of a double's 16 digits.
+GRAM_LIMIT = 1e6
+# The share of a column's length below which a factorisation cannot tell what is left of it from zero.
+_QR_NOISE, _GRAM_NOISE = 1e-13, 1e-7
+
+
+def triangle(rows: Array) -> Array:
+    """The R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+def _cholesky(gram: Array, cross: Array, squares: float) -> Array | None:
+    """R from the normal equations, unless they are too ill-conditioned."""
+    lengths = np.sqrt(gram.diagonal())
+    if not lengths.all():
+        return None
+    try:
+        lower = np.linalg.cholesky(gram / lengths / lengths[:, None])
+    except np.linalg.LinAlgError:
+        return None
+    inverse = np.linalg.inv(lower)
+    if not np.vdot(inverse, inverse) < GRAM_LIMIT:
+        return None
+    R = np.zeros((len(gram) + 1, len(gram) + 1))
+    R[:-1, :-1] = lower.T * lengths
+    R[:-1, -1] = effects = inverse @ (cross / lengths)
+    R[-1, -1] = np.sqrt(max(squares - float(effects @ effects), 0.0))
+    return R
+
+
+def _householder(data: Data, y: Array) -> Array:
+    """R by QR, a block at a time."""
+    R = np.empty((0, len(data.origin) + 2))
+    for rows, block in data.blocks(least=3 * R.shape[1]):
+        stack = np.empty((len(R) + len(block), R.shape[1]), order="F")
+        stack[: len(R)] = R
+        new = stack[len(R) :]
+        new[:, 0], new[:, 1:-1], new[:, -1] = 1.0, block, y[rows]
+        if data.weights is not None:
+            new *= np.sqrt(data.weights[rows])[:, None]
+        R = triangle(stack)
+    if not np.isfinite(R).all():
+        data.refuse_not_finite()
+    return R
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """Upper-triangular R with RᵀR = BᵀWB, for B = [1, X − origin, y − y_origin].
+
+    Any weighted sum of squares of B's columns is the same sum over R's few rows. Its first row holds the
+    means, and the rest is the factor of the centred columns.
+    """
+
+    R: Array
+    n: float
+    terms: Terms
+    origin: Array
+    y_origin: float
+    precision: float = _QR_NOISE
+
+    @classmethod
+    def of(cls, data: Data) -> Root:
+        """Factor the rows by Cholesky where conditioning allows it, and otherwise by QR."""
+        p, y, R = len(data.origin), data.y - data.y_origin, None
+        if is_sparse(data.X) and min(data.n, p) * p > MOST_COLUMNS**2:
+            data.require_narrow("this model")
+        weighted = data.weighted(y)
+        with np.errstate(over="ignore"):
+            squares = float(weighted @ y)
+        if not np.isfinite(squares):
+            data.refuse_not_finite()
+        if data.n > p:
+            R = _cholesky(*data.gram(data.weights, weighted), squares)
+        return cls(_householder(data, y) if R is None else R, data.n, data.terms, data.origin, data.y_origin)
+
+    @classmethod
+    def of_moments(cls, moments: Moments, terms: Terms) -> Root:
+        """Factor sufficient statistics, which have already lost the digits that QR would keep."""
+        lengths = np.sqrt(moments.scatter.diagonal())
+        units = np.where(lengths > 0, lengths, 1.0)
+        values, vectors = np.linalg.eigh(moments.scatter / units / units[:, None])
+        values[values < 8 * EPS * values[-1]] = 0.0
+        R = np.zeros((len(lengths) + 1, len(lengths) + 1))
+        R[0, 0] = np.sqrt(moments.weight)
+        R[1:, 1:] = triangle((vectors * np.sqrt(values)).T * lengths)
+        return cls(R, moments.n, terms, moments.mean[:-1], float(moments.mean[-1]), _GRAM_NOISE)
+
+    @classmethod
+    def merged(cls, parts: Sequence[Root]) -> Root:
+        """The factor of all the parts' rows, which share an origin."""
+        R = triangle(np.vstack([part.R for part in parts]))
+        return replace(parts[0], R=R, n=sum(part.n for part in parts))
+
+    @property
+    def weight(self) -> float:
+        """The total weight."""
+        return float(self.R[0, 0] ** 2)
+
+    @property
+    def means(self) -> Array:
+        """The weighted means of B's columns."""
+        means: Array = self.R[0] / self.R[0, 0]
+        return means
+
+    def squares(self, centred: bool) -> Array:
+        """The weighted sums of squares of B's columns."""
+        R = self.R[int(centred) :]
+        squares: Array = np.einsum("ij,ij->j", R, R)
+        return squares
+
+    def noise(self) -> Array:
+        """The length of the rounding error in each of B's columns, from factoring and from storing it."""
+        stored = EPS * abs(self.R[0, 0]) * np.abs(np.concatenate([[0.0], self.origin, [self.y_origin]]))
+        noise: Array = self.precision * np.sqrt(self.squares(centred=False)) + stored
+        return noise
+
+    def scales(self, standardize: bool) -> Array:
+        """What a penalty divides each feature by: its standard deviation, or 1; infinity if it is constant.
+
+        With no intercept, the root mean square takes the standard deviation's place.
+        """
+        lengths = np.sqrt(self.squares(centred=self.terms.intercept)[1:-1])
+        scales = lengths / np.sqrt(self.weight) if standardize else 1.0
+        return np.where(lengths > self.noise()[1:-1], scales, np.inf)
+
+    def standardised(self, scales: Array) -> tuple[Array, Array]:
+        """Rows that stand in for the scaled features and y once the intercept is accounted for."""
+        R = self.R[int(self.terms.intercept) :]
+        return R[:, 1:-1] / scales, R[:, -1]
+
+    def with_intercept(self, slopes: Array) -> Array:
+        """θ for these slopes (or columns of slopes), with the intercept that is best for them."""
+        means = self.means * self.terms.intercept
+        return np.concatenate([[means[-1] - means[1:-1] @ slopes], slopes])
+
+    def rss(self, theta: Array) -> Array:
+        """The weighted residual sum of squares of θ, or of each column of θ."""
+        rss: Array = np.square((self.R[:, :-1] @ theta).T - self.R[:, -1]).sum(axis=-1)
+        return rss
