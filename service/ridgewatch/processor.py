@@ -66,7 +66,8 @@ class Processor:
         for hold in holds:
             desk = self._desks.get(hold.id)
             if desk is None:
-                if hold.id in stalled and not hold.retired_at:
+                replaced = hold.name in self.config.monitors and hold.holder in (None, self.replica)
+                if (replaced or hold.id in stalled) and not hold.retired_at:
                     registry.retire(self.database, hold)
             elif time.monotonic() < desk.paused_until:
                 continue

@@ -1,0 +1,181 @@
+import gzip
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from benchmarks import load
+from ridgewatch.cli.remote import Remote
+from ridgewatch.engine.batch import schema
+from ridgewatch.errors import UserError
+from ridgewatch.web.metrics import HELP
+from tests.servers import wait_for
+
+EVENT = {"model": "api", "input_tokens": 10, "output_tokens": 5, "latency_s": 1.0}
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture
+def grown(daemon):
+    """How much one of the totals of `llm` has grown in this test."""
+    before = daemon.get("/v1/status")["monitors"]["llm"]
+    return lambda total: daemon.get("/v1/status")["monitors"]["llm"][total] - before[total]
+
+
+def test_bad_rows_are_named_and_counted_and_good_ones_kept(daemon, grown):
+    answer = daemon.send("llm", [EVENT, EVENT | {"latency_s": -1}, EVENT, EVENT | {"input_tokens": "many"}])
+    assert (answer["accepted"], answer["rejected"]) == (2, 2)
+    assert [(error["row"], error["field"]) for error in answer["errors"]] == [
+        (1, "latency_s"),
+        (3, "input_tokens"),
+    ]
+    assert (grown("accepted"), grown("rejected")) == (2, 2)
+    assert daemon.value("ridgewatch_events_rejected_total", monitor="llm", reason="negative") >= 1
+
+
+def test_why_most_of_a_batch_was_rejected_is_logged_once(daemon):
+    misnamed = {"model": "api", "input_tokns": 10, "output_tokens": 5, "latency_s": 1.0}
+    (hint,) = {daemon.send("llm", [misnamed] * size)["hint"] for size in (3, 5, 8)}
+    assert "input_tokns" in hint
+    assert daemon.log().count(hint) == 1
+
+
+def test_concurrent_requests_with_one_key_count_once(daemon, grown):
+    def send(number):
+        return daemon.send("llm", [EVENT, {}], **{"Idempotency-Key": f"key-{number % 3}"})
+
+    with ThreadPoolExecutor(12) as pool:
+        answers = list(pool.map(send, range(36)))
+    assert all(answer == answers[0] for answer in answers)
+    assert (grown("accepted"), grown("rejected")) == (3, 3)
+
+
+def test_a_key_used_for_another_body_is_refused_and_not_swallowed(daemon, grown):
+    daemon.send("llm", [EVENT], **{"Idempotency-Key": "reused"})
+    response = daemon.http.post("/v1/events/llm", json=[EVENT, EVENT], headers={"Idempotency-Key": "reused"})
+    assert (response.status_code, grown("accepted")) == (422, 1)
+
+
+def spans(*numbers):
+    now = time.time_ns() // 10**12 * 10**12
+    values = {"request.model": {"stringValue": "api"}, "usage.input_tokens": {"intValue": 9}}
+    values |= {"usage.output_tokens": {"intValue": 4}, "operation.name": {"stringValue": "chat"}}
+    made = [
+        {
+            "traceId": f"{number:032x}",
+            "spanId": f"{number:016x}",
+            "startTimeUnixNano": now - number * 10**9,
+            "endTimeUnixNano": now,
+            "attributes": [{"key": f"gen_ai.{key}", "value": value} for key, value in values.items()],
+        }
+        for number in numbers
+    ]
+    return {"resourceSpans": [{"scopeSpans": [{"spans": made}]}]}
+
+
+def test_a_span_counts_once_across_batches_and_restarts(database, start_daemon):
+    daemon = start_daemon(database=database)
+    for batch in (spans(1, 2), spans(1, 2), spans(2, 3)):
+        daemon.http.post("/v1/traces", json=batch).raise_for_status()
+    daemon.kill()
+    daemon.start()
+    daemon.http.post("/v1/traces", json=spans(3, 4)).raise_for_status()
+    assert daemon.settle()["llm"]["processed"] == 4
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/events/llm", "/v1/traces", "/v1/litellm", "/v1/marks", "/v1/predict/llm"]
+)
+def test_oversized_and_over_nested_bodies_are_refused(daemon, path):
+    bomb = gzip.compress(bytes(65 << 20), 1)
+    assert (
+        daemon.http.post(path, content=bomb, headers=JSON | {"Content-Encoding": "gzip"}).status_code == 413
+    )
+    nested = b'{"a":' * 100_000 + b"1" + b"}" * 100_000
+    assert daemon.http.post(path, content=nested, headers=JSON).status_code == 400
+    with socket.create_connection(("127.0.0.1", daemon.port), 10) as connection:
+        connection.sendall(
+            f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2**40}\r\n\r\n".encode()
+        )
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_oversized_headers_are_refused(daemon):
+    with socket.create_connection(("127.0.0.1", daemon.port), 10) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"a" * 66_000)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_an_unknown_monitor_gets_the_real_ones(daemon):
+    response = daemon.http.post("/v1/events/lm", json=EVENT)
+    assert (response.status_code, response.json()["error"][-10:]) == (404, "llm, http.")
+
+
+def test_predictions_follow_the_fit_of_each_row(daemon):
+    now = time.time()
+    daemon.send("llm", load.events(2_000, now - 3 * 3_600, now, prefix="predicted"))
+    usual = {"model": "predicted0", "input_tokens": 1_500, "cached_tokens": 500, "output_tokens": 200}
+
+    def ask():
+        body = [usual, usual | {"model": "unknown"}, usual | {"input_tokens": 10**7}]
+        return daemon.http.post("/v1/predict/llm", json=body).raise_for_status().json()["predictions"]
+
+    wait_for(lambda: ask()[0]["targets"])
+    known, unknown, far = ask()
+    latency = known["targets"]["latency"]
+    assert latency["low"] < latency["expected"] == pytest.approx(4.45, rel=0.05) and latency["in_range"]
+    assert unknown == {"segment": {"model": "unknown"}, "targets": {}}
+    assert not far["targets"]["latency"]["in_range"]
+
+
+def test_history_that_breaks_the_engines_promises_is_refused(daemon, grown):
+    with Remote(daemon.url) as remote:
+        columns = schema(remote.config().monitors["llm"])
+        good = {field.name: [1.0 if field.type == "double" else "a"] for field in columns}
+        for wrong in (
+            {"y:latency": [-1]},
+            {"time": [4e9]},
+            {"by:model": [None]},
+            {"time": []},
+            {"y:failure": [0.5]},
+        ):
+            with pytest.raises(UserError):
+                remote.post("/v1/backfill/llm", good | wrong)
+    assert grown("accepted") == 0
+
+
+def test_hostile_text_stays_a_label(daemon):
+    name, now = '<script>"\n\\é', time.time()
+    daemon.send("llm", load.events(100, now - 7_200, now - 3_600, prefix=name))
+    assert wait_for(lambda: daemon.value("ridgewatch_segment_info", by_model=f"{name}0"))
+
+
+def test_the_docs_list_every_metric_and_route(daemon):
+    docs = Path(__file__).parents[2] / "docs"
+    assert [name for name in HELP if f"`ridgewatch_{name}`" not in (docs / "metrics.md").read_text()] == []
+    assert [
+        path for path in daemon.get("/openapi.json")["paths"] if path not in (docs / "api.md").read_text()
+    ] == []
+
+
+def test_schemathesis_finds_no_error_and_no_answer_outside_the_description(daemon, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{daemon.url}/openapi.json"]
+    options = [
+        "--checks",
+        checks,
+        "--phases",
+        "fuzzing",
+        "--max-examples",
+        "8",
+        "--seed",
+        "1",
+        "--request-timeout",
+        "20",
+    ]
+    result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout

@@ -1,0 +1,73 @@
+"""Backpressure, with a database that does not answer."""
+
+import asyncio
+from contextlib import closing
+from threading import Event
+
+import pytest
+
+from benchmarks import load
+from ridgewatch.store.database import Unavailable
+from ridgewatch.web import intake as module
+from ridgewatch.web.errors import Refusal
+
+EVENTS = load.events(10, 1.7e9, 1.7e9 + 60)
+
+
+@pytest.fixture
+def node(start_node, tmp_path):
+    return start_node(f"sqlite:///{tmp_path}/ridgewatch.db")
+
+
+@pytest.fixture
+def intake(node):
+    with closing(module.Intake(node.inbox, node.reader)) as made:
+        yield made
+
+
+def test_requests_neither_pile_up_nor_hang_behind_a_stuck_commit(node, intake, monkeypatch):
+    freed, append = Event(), node.inbox.append
+    monkeypatch.setattr(node.inbox, "append", lambda *arguments: freed.wait(30) and append(*arguments))
+    monkeypatch.setattr(module, "MAX_WAITING", 3)
+    monkeypatch.setattr(module, "COMMIT_TIMEOUT", 0.05)
+
+    async def scenario():
+        errors = await asyncio.gather(
+            *(intake.store(node.post(EVENTS)) for _ in range(5)), return_exceptions=True
+        )
+        assert [type(error) for error in errors] == [Unavailable] * 3 + [Refusal] * 2
+        with pytest.raises(Unavailable):
+            await intake.store(node.post(EVENTS))
+        monkeypatch.setattr(module, "COMMIT_TIMEOUT", 30)
+        freed.set()
+        await intake._flushing
+        await intake.store(node.post(EVENTS))
+
+    asyncio.run(scenario())
+
+
+def test_a_full_inbox_refuses_events_until_it_has_drained(node, intake, monkeypatch):
+    monkeypatch.setattr(module, "MAX_BACKLOG", 9)
+    node.send(EVENTS)
+    node.reader.refresh()
+    with pytest.raises(Refusal, match="10 events of llm are waiting") as refused:
+        intake.check_room(["llm"])
+    assert refused.value.status == 503
+    node.work()
+    intake.check_room(["llm"])
+
+
+def test_bodies_in_memory_are_bounded_together(intake, monkeypatch):
+    monkeypatch.setattr(module, "MAX_IN_FLIGHT", 100)
+
+    async def receive():
+        return {"type": "http.request", "body": b" " * 60}
+
+    async def scenario():
+        with intake.upload() as first, intake.upload() as second:
+            await first.read(receive, {})
+            with pytest.raises(Refusal, match="at once"):
+                await second.read(receive, {})
+        assert intake.in_flight == 0
+
+    asyncio.run(scenario())
