@@ -183,11 +183,14 @@ class Monitor(Section):
         return roles
 
     @cached_property
-    def fingerprint(self) -> str:
-        """A digest of the keys that the learned state depends on."""
+    def definition(self) -> dict[str, str]:
+        """The keys that the learned state depends on, each as JSON."""
         keys = {"by", "features", "slices", "tenant", "targets", "failure"}
-        definition = json.dumps(self.model_dump(mode="json", include=keys))
-        return blake2s(definition.encode(), digest_size=8).hexdigest()
+        return {key: json.dumps(value) for key, value in self.model_dump(mode="json", include=keys).items()}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return blake2s(json.dumps(self.definition).encode(), digest_size=8).hexdigest()
 
     def alerts_for(self, segment: Mapping[str, str]) -> Alerts:
         """The settings of one segment; a later override wins."""

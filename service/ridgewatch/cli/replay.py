@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,13 +66,16 @@ def replay(
 
 def _keep_pandas_out() -> None:
     """Arrow imports pandas, once, to see whether it is there: a fifth of a second that replay can save."""
-    if "pandas" not in sys.modules:
-        import pyarrow as pa
+    import pyarrow as pa
 
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        with suppress(ImportError):
-            pa.array([0.0])
-        del sys.modules["pandas"]
+    class NoPandas:
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())
+    pa.array([0.0])
+    sys.meta_path.remove(finder)
 
 
 def _warn(result: "Result") -> None:

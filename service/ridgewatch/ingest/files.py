@@ -203,6 +203,7 @@ class Parquet(Log):
         wanted = {field: self.names[at] for field, at in match(fields, self.names).items()}
         done = 0
         for batch in self.reader.iter_batches(PARQUET_ROWS, columns=list(wanted.values()), use_threads=False):
+            batch.validate(full=True)
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             while nested := [name for name, column in columns.items() if pa.types.is_struct(column.type)]:
                 column = columns.pop(nested[0])
@@ -220,7 +221,9 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
-    except (pa.ArrowException, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (pa.ArrowException, OSError, EOFError, zlib.error, UnicodeError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the content's
+            raise
         raise BadInput(f"{name} is damaged or cut short: {error}") from None
 
 

@@ -24,7 +24,7 @@ SOURCES = {
     "operation": ("call_type",),
     "cached_tokens": (f"{USAGE}prompt_tokens_details.cached_tokens", f"{USAGE}cache_read_input_tokens"),
     "cache_write_tokens": (
-        f"{USAGE}prompt_tokens_details.cache_creation_tokens",
+        f"{USAGE}prompt_tokens_details.cache_write_tokens",
         f"{USAGE}cache_creation_input_tokens",
     ),
     "reasoning_tokens": (f"{USAGE}completion_tokens_details.reasoning_tokens",),

@@ -136,7 +136,7 @@ class _Proposer:
         if not found:
             self.choose("timestamp", None, "no time column: rows are taken in order, a second apart")
             self.result.guesses.append(
-                "There is no time column, so rows are taken in order (`timestamp: null`)."
+                "There is no time column, so rows are taken in order (`timestamp: null`, or --in-order)."
             )
             return
         *_, column, habits = max(found)
@@ -290,7 +290,7 @@ class _Proposer:
         present = np.isfinite(x)
         if not present.any() or (present.mean() < 0.8 and not column.says("cached?|reasoning|bytes?")):
             return "often missing"
-        if np.ptp(np.nan_to_num(x) if sized else x[present]) == 0:
+        if np.ptp(np.nan_to_num(x) if sized else x[present]) == 0 and (len(x) > 30 or not sized):
             return "constant"
         ties = {name: _association(x, y[counted]) for name, y in self.targets.items()}
         if any(

@@ -37,7 +37,7 @@ def seconds(column: pa.Array, monitor: Monitor) -> Numbers:
             return seconds(stamps, monitor)
 
     column = values.without(column, values.NO_NUMBER)
-    counted = values.mask(pc.match_substring_regex(column, r"^-?\d+([.,]\d*)?([eE]\+?\d\d?)?$"))
+    counted = values.mask(pc.match_substring_regex(column, r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,3})?$"))
     counts = pc.replace_substring(column.filter(counted), ",", ".").cast(pa.float64())
     result = np.empty(len(column))
     result[counted] = seconds(counts, monitor).values

@@ -1,0 +1,193 @@
+import csv
+import gzip
+import io
+import json
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from ridgewatch.ingest import files, ordering
+from ridgewatch.ingest.faults import BadInput
+from tests.ingest.helpers import monitor, ndjson, post, read, traffic
+
+EVENTS = [event | {"region": 'Zürich, "Nord"'} for event in traffic(120, step=36_000)]
+EXPECTED = post(EVENTS)[0]
+
+
+def table(events=EVENTS, separator=",", cell=lambda key, value: value, **options):
+    text = io.StringIO()
+    writer = csv.writer(text, **{"delimiter": separator, "lineterminator": "\n"} | options)
+    writer.writerows([events[0], *([cell(*item) for item in event.items()] for event in events)])
+    return text.getvalue()
+
+
+def dated(pattern):
+    return lambda key, value: (
+        f"{datetime.fromtimestamp(value, UTC):{pattern}}" if key == "timestamp" else value
+    )
+
+
+def german(key, value):
+    return (
+        value
+        if isinstance(value, str) or key == "timestamp"
+        else f"{value:,}".translate(str.maketrans(",.", ".,"))
+    )
+
+
+def parquet(**types):
+    data, sink = pa.Table.from_pylist(EVENTS), io.BytesIO()
+    for name, kind in types.items():
+        data = data.set_column(data.column_names.index(name), name, data[name].cast(kind))
+    pq.write_table(data, sink, row_group_size=50)
+    return sink.getvalue()
+
+
+HEAD, BODY = table().split("\n", 1)
+VARIANTS = {
+    "csv": table(),
+    "semicolons": table(separator=";"),
+    "tabs, utf-16": table(separator="\t", lineterminator="\r\n").encode("utf-16"),
+    "mark": table().encode("utf-8-sig"),
+    "windows": table(separator=";").encode("cp1252"),
+    "old mac": table(lineterminator="\r"),
+    "quoted": table(quoting=csv.QUOTE_ALL),
+    "decimal commas": "sep=;\n" + table(separator=";", cell=german),
+    "thousands commas": table(cell=lambda key, value: f"{value:,}" if key.endswith("tokens") else value),
+    "title": f"Requests, by model\nExported,2026-01-01,,,,,\n\n{HEAD}\n{BODY}",
+    "header words": f"{HEAD.replace('_', ' ').title().replace(',', ' , ')}\n{BODY}",
+    "empty rows": f"{HEAD}\n\n  \n{BODY},,,,,,\n\n",
+    "trailing separator": f"{HEAD}\n" + BODY.replace("\n", ",\n"),
+    "short rows": f"{HEAD},note,other\n{BODY}",
+    "prompts": table([event | {"prompt": 'one;\n"two";\n{"a": 1}\nthree; four'} for event in EVENTS]),
+    "iso": table(cell=dated("%Y-%m-%dT%H:%M:%SZ")),
+    "us dates": table(cell=dated("%m/%d/%Y %I:%M:%S %p")),
+    "british dates": table(cell=dated("%d/%m/%Y %H:%M:%S")),
+    "spreadsheet dates": table(
+        cell=lambda key, value: value / 86400 + 25569 if key == "timestamp" else value
+    ),
+    "ndjson": ndjson(EVENTS),
+    "ndjson, utf-16": ndjson(EVENTS).decode().encode("utf-16"),
+    "array": json.dumps(EVENTS, ensure_ascii=False),
+    "indented": json.dumps(EVENTS, indent=2),
+    "parquet": parquet(),
+    "typed parquet": parquet(timestamp=pa.timestamp("s"), model=pa.large_string(), input_tokens=pa.uint16()),
+    "categories": parquet(
+        timestamp=pa.timestamp("s", "Asia/Tokyo"), model=pa.dictionary(pa.int8(), pa.string())
+    ),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content):
+        (tmp_path / "log").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "log"
+
+    return save
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_way_of_saving_gives_the_same_rows(save, name, monkeypatch):
+    path = save(VARIANTS[name])
+    rows, receipt = read(path)
+    assert (rows, receipt.rejected) == (EXPECTED, 0)
+    monkeypatch.setattr(files, "BLOCK", 1_001)
+    assert read(save(gzip.compress(path.read_bytes())))[0] == EXPECTED
+
+
+def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 700)
+    lines = table(
+        [{key: value for key, value in event.items() if key != "region"} for event in EVENTS]
+    ).split("\n")
+    lines[30] += ",extra"
+    lines[60] = lines[60].replace(",b,", ',"b,')
+    lines[90] = "," + lines[90].partition(",")[2]
+    rows, receipt = read(save("\n".join([*lines, "Total,,1,2,3,4"])))
+    assert len(rows) == 117
+    found = [(error.row, error.reason) for error in receipt.errors]
+    assert found == [(29, "malformed"), (59, "malformed"), (89, "missing"), (120, "bad_time")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            table().replace("input_tokens", "tokens_input"),
+            r"no column `input_tokens` \(nearest: `tokens_input`",
+        ),
+        (table().replace("timestamp", "when"), "no time column.*--in-order"),
+        (table().replace("region", "model"), "2 columns are called `model`"),
+        (
+            table(traffic(9, start=1_746_100_000), cell=dated("%d/%m/%Y %H:%M")),
+            "'01/05/2025.*date_order: day_first",
+        ),
+        (gzip.compress(table().encode())[:-30], "cut short"),
+        (parquet()[:-30], "damaged"),
+        (b"PK\x03\x04...", "save the sheet as CSV"),
+        ("1,2,3\n4,5,6\n", "not CSV with a header"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_cannot_be_read_says_why(save, content, message):
+    with pytest.raises(BadInput, match=message):
+        read(save(content))
+
+
+def test_an_ambiguous_comma_asks_for_the_option(save):
+    path = save("timestamp;latency_s\n1750000000;1,234\n1750000001;2.000\n")
+    assert "`decimal: comma`" in read(path, monitor())[1].errors[0].message
+    assert [row["y:latency"] for row in read(path, monitor(decimal="comma"))[0]] == [1.234, 2000]
+    path = save("timestamp;latency_s\n1750000001;2.000\n")
+    assert read(path, monitor(decimal="comma"))[0][0]["y:latency"] == 2000
+
+
+def test_parquet_structs_durations_and_rows_in_order(tmp_path):
+    data = {
+        "usage": [{"n": 1, "text": "a"}, None, {"n": 3}],
+        "latency_s": pa.array([5, 6, 7], pa.duration("ms")),
+    }
+    pq.write_table(pa.table(data), tmp_path / "log")
+    rows, _ = read(tmp_path / "log", monitor(features=["usage.n"]), in_order=True)
+    assert [list(row.values()) for row in rows] == [[946684800, 1, 0.005], [946684801, 3, 0.007]]
+
+
+@pytest.mark.parametrize("name", ["csv", "decimal commas", "ndjson", "parquet"])
+def test_a_whole_table_is_typed(save, name):
+    assert files.read_table(save(VARIANTS[name])).to_pylist() == EVENTS
+
+
+def batches(times, rng):
+    data = pa.table({"time": times, "row": np.arange(len(times)).astype(str)})
+    cuts = [0, *np.sort(rng.integers(0, len(times), 30)), len(times)]
+    return [data[start:stop] for start, stop in pairwise(cuts)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_spool_is_a_stable_sort_in_bounded_batches(seed, monkeypatch):
+    monkeypatch.setattr(ordering, "ROWS", 500)
+    monkeypatch.setattr(ordering, "STRIDE", 10)
+    rng = np.random.default_rng(seed)
+    times = np.round(rng.lognormal(5, 1, 6_000))
+    with ordering.Spool() as spool:
+        for batch in batches(times, rng):
+            spool.add(batch)
+        out = list(spool)
+    assert pa.concat_tables(out)["row"].to_pylist() == list(np.argsort(times, kind="stable").astype(str))
+    assert max(map(len, out)) < 1_000
+    assert all(a["time"][-1] != b["time"][0] for a, b in pairwise(out))
+
+
+def test_a_stream_mends_small_disorder_and_reports_the_rest():
+    rng = np.random.default_rng(0)
+    times = np.round(np.arange(6_000) + rng.normal(0, 20, 6_000))
+    data = pa.concat_tables(batches(times, rng))
+    parts = [data[start : start + 500] for start in range(0, 6_000, 500)]
+    assert pa.concat_tables(ordering.streamed(parts)) == data.take(np.argsort(times, kind="stable"))
+    with pytest.raises(ordering.OutOfOrder):
+        list(ordering.streamed([*parts, parts[0]]))
