@@ -20,6 +20,7 @@ from tests.servers import Server, free_port, need, scrape_config, wait_for
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
+MARKUP = '<script>"\n{{ 1 }}'
 RULES = [
     rule
     for group in yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
@@ -120,8 +121,8 @@ def test_a_slowdown_pages_once_with_its_explanation_and_a_change_of_traffic_neve
     now, chance = time.time(), random.Random(1)
     story = Story(longer_at=now - 7_200, slower_at=now - 5_400, mended_at=now - 4_200)
     events = traffic(story, now - 5 * 3_600, story.mended_at, chance)
-    names = {CHAT.name, '<script>"\n'}  # one cause slows two segments
-    twins = [event | {"model": '<script>"\n'} for event in events if event["model"] == CHAT.name]
+    names = {CHAT.name, MARKUP}  # one cause slows two segments
+    twins = [event | {"model": MARKUP} for event in events if event["model"] == CHAT.name]
     daemon.send("llm", events + twins)
 
     [page] = wait_for(lambda: webhook.posts.get("/page"), 60)
@@ -148,7 +149,7 @@ def test_a_slowdown_pages_once_with_its_explanation_and_a_change_of_traffic_neve
     assert len(webhook.posts["/page"]) == 1
 
     later = traffic(story, story.mended_at, now, chance)
-    daemon.send("llm", later + [e | {"model": '<script>"\n'} for e in later if e["model"] == CHAT.name])
+    daemon.send("llm", later + [e | {"model": MARKUP} for e in later if e["model"] == CHAT.name])
     wait_for(lambda: webhook.posts["/page"][-1]["status"] == "resolved", 60)
     assert {
         alert["labels"]["segment"] for post in webhook.posts["/page"] for alert in post["alerts"]

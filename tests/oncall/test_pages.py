@@ -13,7 +13,7 @@ from tests.servers import Daemon, need, wait_for
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 
-MARKUP = '<script>"\n'
+MARKUP = '<script>"\n</script>'
 REQUEST = "<img src=x onerror=alert(1)>"
 TOKEN = "a-token-for-the-tests"
 
@@ -169,6 +169,7 @@ def test_the_command_on_the_empty_page_sends_a_first_event(page, start_daemon):
     for command in page.locator("pre").all_text_contents():
         answer = subprocess.check_output(["sh", "-c", command], env=daemon.env | {"no_proxy": "*"})
         assert json.loads(answer)["accepted"] == 1
+    daemon.settle()
     page.clock.run_for(10_000)
     expect(page.locator("h1")).not_to_have_text("Waiting for the first event")
 

@@ -87,7 +87,7 @@ def test_an_interval_is_1_96_standard_errors_each_way():
         coefficients={"a": 0.02, "b": 0.02},
         errors={"a": 0.001, "b": None},
     )
-    assert (interval(fit, "a"), interval(fit, "b")) == ("18 ms to 22 ms", None)
+    assert (interval(fit, "a"), interval(fit, "b")) == ("18 to 22 ms", None)
 
 
 def test_a_report_shows_every_kind_of_incident_even_with_nothing_else_known(tmp_path):
@@ -108,14 +108,14 @@ def curves(svg):
     return [[tuple(map(float, point.split())) for point in path[1:].split("L")] for path in paths]
 
 
-def test_a_timeline_starts_at_zero_and_does_not_bridge_a_night():
-    at = [T0 + 60 * minute for minute in (0, 1, 2, 3, 600)]
-    day, night, expected, _ = curves(
+def test_a_timeline_starts_at_zero_and_does_not_bridge_a_pause():
+    at = [T0 + 60 * minute for minute in (0, 1, 2, 3, 90)]
+    expected, _, first, later = curves(
         charts.timeline(Timeline(at, [1] * 5, [0, 1, 2, 4, 1], [2] * 5), "s", [])
     )
-    zero, one, two, four = (y for _, y in day[1:])
+    zero, one, two, four = (y for _, y in first[1:])
     assert (zero - two, zero - four) == pytest.approx((2 * (zero - one), 4 * (zero - one)), abs=0.5)
-    assert {y for _, y in night} == {one}
+    assert {y for _, y in later} == {one}
     assert {y for _, y in expected} == {two}
 
 
@@ -129,12 +129,25 @@ def test_any_numbers_are_drawn_inside_the_chart(rows):
     at = [T0 + sum(steps[: index + 1]) for index in range(len(steps))]
     for svg in (
         charts.timeline(Timeline(at, steps, values, values[::-1]), "usd", [incident("a", "drift")]),
-        charts.drift(list(zip(at, map(math.expm1, logs), strict=True)), []),
+        charts.drift(list(zip(at, map(math.expm1, logs), strict=True)), Timeline(), []),
         charts.residuals(values, logs),
     ):
         dots = [
             (float(dot.get("cx")), float(dot.get("cy"))) for dot in ElementTree.fromstring(svg).iter("circle")
         ]
         points = dots + [point for curve in curves(svg) for point in curve]
-        assert len(points) >= len(rows)
+        assert points
         assert all(0 <= x <= charts.WIDTH and 0 <= y <= charts.HEIGHT for x, y in points)
+
+
+def test_pooled_periods_weigh_each_request_alike():
+    line = Timeline([T0 + 60, T0 + 120, T0 + 660], [1, 3, 2], [8.0, 4.0, 1.0], [2.0, 6.0, 1.0])
+    assert charts.pooled(line, 600) == [(T0 + 120, 5.0, 5.0), (T0 + 660, 1.0, 1.0)]
+
+
+def test_the_drift_chart_reaches_the_rows_that_are_not_learned_yet():
+    line = Timeline([T0, T0 + 600], [9, 9], [1.0, 1.5], [1.0, 1.0])
+    [[_, (_, before), (_, learned), (_, held_back)]] = curves(
+        charts.drift([(T0 - 600, 0), (T0, 0.25)], line, [])
+    )
+    assert before - held_back == pytest.approx(2 * (before - learned), abs=0.3)

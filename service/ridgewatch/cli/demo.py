@@ -23,7 +23,7 @@ MINUTE = 60
 HISTORY = 6 * 60 * MINUTE
 POST_SPAN = 30 * MINUTE  # of history in one post
 PATIENCE = 60  # seconds for the daemon to judge the history
-DEPLOY = "new inference server (simulated)"
+DEPLOY = "v42"
 
 
 def demo(
@@ -65,7 +65,7 @@ def demo(
 
 def play(url: str, stopped: Event) -> None:
     """Sends the history, tells what the daemon made of it, and keeps the traffic going."""
-    from ridgewatch.records import Mark, moment
+    from ridgewatch.records import moment
     from ridgewatch.simulation import CHAT, Story, traffic
 
     now, chance = time.time(), random.Random(0)
@@ -85,10 +85,8 @@ def play(url: str, stopped: Event) -> None:
         else:
             for start in range(-HISTORY, 0, POST_SPAN):
                 if now + start <= story.slower_at < now + start + POST_SPAN:
-                    remote.post(
-                        "/v1/marks",
-                        Mark(moment(story.slower_at - MINUTE), DEPLOY, match={"model": CHAT.name}),
-                    )
+                    deploy = {"at": moment(story.slower_at - MINUTE), "match": {"model": CHAT.name}}
+                    remote.post("/v1/marks", deploy | {"text": DEPLOY, "monitor": "llm"})
                 send(now + start, now + start + POST_SPAN)
             tell(remote, story)
         print(f"\nOpen {remote.url} to see why. Traffic keeps coming until Ctrl-C.", flush=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ridgewatch.cli.remote import DEFAULT_URL, Remote, Url
+from ridgewatch.cli.terminal import printable
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -98,12 +99,7 @@ def segment_table(rows: list[Row]) -> Table:
                     "" if x is None else words.amount(x, target.unit)
                     for x in (target.observed, target.expected)
                 ),
-                *("" if x is None else views.signed(x) for x in (target.drift, target.detectable)),
+                *(views.change(x, target) for x in (target.drift, target.detectable)),
                 style=STYLES.get(row.severity(name) or ""),
             )
     return table
-
-
-def printable(text: str) -> str:
-    """Spells out the characters that would steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

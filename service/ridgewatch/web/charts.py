@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import pairwise
-from statistics import median
+from itertools import groupby, pairwise
+from statistics import fmean, median
 from typing import Any
 from xml.etree import ElementTree
 
@@ -15,9 +15,11 @@ from ridgewatch import words
 from ridgewatch.records import Incident, Timeline, Unit, moment
 from ridgewatch.web.views import signed
 
-WIDTH, HEIGHT = 540, 250
+WIDTH, HEIGHT = 540, 270
 MOST_DOTS = 300  # more only darkens the cloud
+MOST_PERIODS = 100
 MOST_TICKS = 5
+HISTORY_STEP = 600
 HOUR, DAY = 3_600, 86_400
 TIME_STEPS = (60, 120, 300, 600, 900, 1_800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 GAP = 10  # a line breaks where its points are this many times further apart than usual
@@ -100,7 +102,7 @@ def draw(chart: Any, x: Scale, y: Scale, label: str) -> Markup:
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 
-def add_curve(chart: Any, points: Sequence[Point], name: str, dashes: str | None = None) -> None:
+def add_curve(chart: Any, points: Sequence[Point], name: str, width: float = 1.7) -> None:
     """A line, in the colour of its name, that does not bridge periods without requests."""
     steps = [after[0] - before[0] for before, after in pairwise(points)]
     longest = GAP * median(steps or [0])
@@ -108,7 +110,7 @@ def add_curve(chart: Any, points: Sequence[Point], name: str, dashes: str | None
     for step, point in zip([math.inf, *steps], points, strict=True):
         # The doubled point draws a dot where a line has no second point.
         broken += [(point[0], None), point, point] if step > longest else [point]
-    chart.add_line(broken, name=name, stroke_color=f"var(--{name})", stroke_dasharray=dashes)
+    chart.add_line(broken, name=name, stroke_color=f"var(--{name})", width=width)
 
 
 def over_time(times: Sequence[float], incidents: Iterable[Incident]) -> tuple[Any, Scale]:
@@ -123,17 +125,37 @@ def over_time(times: Sequence[float], incidents: Iterable[Incident]) -> tuple[An
     return chart, x
 
 
+def pooled(line: Timeline, seconds: float) -> list[tuple[float, float, float]]:
+    """The time, and the observed and expected mean per request, in periods of this length."""
+    rows = zip(line.at, line.observed, line.expected, line.requests, strict=True)
+    periods = (
+        zip(*group, strict=True) for _, group in groupby(rows, lambda row: math.ceil(row[0] / seconds))
+    )
+    return [(at[-1], fmean(observed, n), fmean(expected, n)) for at, observed, expected, n in periods]
+
+
 def timeline(line: Timeline, unit: Unit, incidents: Iterable[Incident]) -> Markup:
     """The observed mean against the mean that the same requests should have had."""
-    chart, x = over_time(line.at, incidents)
-    add_curve(chart, list(zip(line.at, line.observed, strict=True)), "observed")
-    add_curve(chart, list(zip(line.at, line.expected, strict=True)), "expected", dashes="4 4")
-    y = linear([0, *line.observed, *line.expected], partial(words.amount, unit=unit))
+    most = MOST_PERIODS // 3 if unit == "log_odds" else MOST_PERIODS  # failures are rare
+    periods = pooled(line, 60 * max(math.ceil((line.at[-1] - line.at[0]) / 60 / most), 1))
+    at, observed, expected = zip(*periods, strict=True)
+    chart, x = over_time(at, incidents)
+    add_curve(
+        chart, list(zip(at, expected, strict=True)), "expected", width=6
+    )  # still seen beneath the other
+    add_curve(chart, list(zip(at, observed, strict=True)), "observed")
+    y = linear([0, *observed, *expected], partial(words.amount, unit=unit))
     return draw(chart, x, y, "Observed and expected, over time")
 
 
-def drift(history: Sequence[Point], incidents: Iterable[Incident]) -> Markup:
+def drift(history: Sequence[Point], line: Timeline, incidents: Iterable[Incident]) -> Markup:
     """The distance from expected. The scale spans at least ±10%, so that calm looks calm."""
+    # The history ends where rows are still held back from learning, which is where an open incident lies.
+    latest = (period for period in pooled(line, HISTORY_STEP) if period[0] > history[-1][0])
+    history = [
+        *history,
+        *((at, observed / expected - 1) for at, observed, expected in latest if expected > 0),
+    ]
     chart, x = over_time([at for at, _ in history], incidents)
     add_curve(chart, history, "drift")
     return draw(chart, x, linear([-0.1, 0.1, *(value for _, value in history)], signed), "Drift over time")
@@ -146,7 +168,7 @@ def residuals(against: Sequence[float], logs: Sequence[float], unit: Unit | None
     reach = max(1.5 * sorted(map(abs, logs))[int(0.98 * (len(logs) - 1))], math.log(1.12))
     factor = max(f for f in (1.05, 1.1, 1.25, 1.5, 2, 4, 10) if f == 1.05 or f <= math.exp(reach / 2))
     ticks = [power * math.log(factor) for power in range(-2, 3)]
-    y = Scale(-reach, reach, ticks, lambda log: f"×{words.number(math.exp(log))}")
+    y = Scale(-reach, reach, ticks, lambda log: f"×{words.number(round(math.exp(log), 2))}")
     chart = leather.Chart()
     chart.add_dots(points, fill_color="var(--observed)", radius=2.5)
     x = linear([value for value, _ in points], partial(words.amount, unit=unit) if unit else words.number)

@@ -13,7 +13,7 @@ from ridgewatch.records import Restore, segment_id
 from ridgewatch.web import views
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import Refusal
-from ridgewatch.web.pages_render import STATIC, Links, SegmentView, render
+from ridgewatch.web.pages_render import STATIC, Links, SegmentView, last_acceptance, render
 
 ROWS = 50  # of each monitor on the overview, until all are asked for
 PAST_INCIDENTS = 10
@@ -94,7 +94,11 @@ def router(context: Context) -> APIRouter:
     def incident(incident_id: str) -> Response:
         if (found := reader.incident(incident_id)) is None:
             raise missing("incident")
-        return page("incident.html", incident=found)
+        where = found.monitor, segment_id(found.segment)
+        accepted = last_acceptance(reader.incidents(*where), reader.fit_history(*where))
+        return page(
+            "incident.html", incident=found, undoable=accepted is not None and accepted.id == found.id
+        )
 
     @routes.post("/incidents/{incident_id}/accept")
     async def accept(incident_id: str) -> Response:

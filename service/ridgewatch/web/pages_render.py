@@ -26,6 +26,7 @@ from ridgewatch.web import charts, views
 
 STATIC = Path(__file__).with_name("static")
 Z_95 = 1.96
+FIT_CHANGING = ("drift", "price", "creep", "improvement", "extrapolation")  # kinds, when accepted
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,17 @@ class SegmentView:
     row: views.Row
     name: str
     detail: TargetDetail | None
-    fits: Sequence[Fit]  # newest first
-    incidents: Sequence[Incident]  # of the whole segment, newest first
+    fits: Sequence[Fit]  # these two are of the whole segment, newest first
+    incidents: Sequence[Incident]
 
     @classmethod
     def of(
-        cls, detail: SegmentDetail, target: str | None, fits: Iterable[Fit], incidents: Sequence[Incident]
+        cls, detail: SegmentDetail, target: str | None, fits: Sequence[Fit], incidents: Sequence[Incident]
     ) -> "SegmentView":
         """Without a known `target`, the one with the worst open incident, or else the first."""
         [row] = views.rank([detail.report], incidents)
         name = target if target in detail.report.targets else row.first_target
-        return cls(
-            row, name, detail.targets.get(name), [fit for fit in fits if fit.target == name], incidents
-        )
+        return cls(row, name, detail.targets.get(name), fits, incidents)
 
     @property
     def drifts(self) -> list[Incident]:
@@ -80,15 +79,28 @@ class SegmentView:
     @property
     def milestones(self) -> list[Fit]:
         """The newest fits, each new start, and older ones ever further apart."""
-        return [fit for age, fit in enumerate(self.fits) if age.bit_count() <= 1 or fit.reason != "update"]
+        own = (fit for fit in self.fits if fit.target == self.name)
+        return [fit for age, fit in enumerate(own) if age.bit_count() <= 1 or fit.reason != "update"]
 
     @property
-    def undoable(self) -> bool:
-        """Whether the last drift of this target ended by becoming the baseline, and still is."""
-        last = next(iter(self.drifts), None)
-        if last is None or last.resolved_at is None or last.resolution not in ("accepted", "expired"):
-            return False
-        return not any(fit.reason == "restored" and fit.fitted_at >= last.resolved_at for fit in self.fits)
+    def undoable(self) -> Incident | None:
+        return last_acceptance(self.incidents, self.fits)
+
+
+def last_acceptance(incidents: Iterable[Incident], fits: Sequence[Fit]) -> Incident | None:
+    """The incident of a segment whose level last became the baseline, unless that has been undone."""
+    adopted = [
+        (at, incident)
+        for incident in incidents
+        if incident.kind == "accepted"
+        or (incident.resolution == "accepted" and incident.kind in FIT_CHANGING)
+        if (at := incident.fired_at if incident.kind == "accepted" else incident.resolved_at)
+    ]
+    if not adopted:
+        return None
+    at, incident = max(adopted, key=lambda pair: pair[0])
+    later = (fit for fit in fits if fit.fitted_at >= at and incident.target in (None, fit.target))
+    return None if any(fit.reason == "restored" for fit in later) else incident
 
 
 def interval(fit: Fit, term: str) -> str | None:
@@ -97,13 +109,17 @@ def interval(fit: Fit, term: str) -> str | None:
     if error is None:
         return None
     low, high = (words.rate_parts(value + sign * Z_95 * error, fit.unit, term)[0] for sign in (-1, 1))
-    return "exact" if low == high else f"{low} to {high}"
+    unit = "".join(high.partition(" ")[1:])
+    return "exact to the digits shown" if low == high else f"{low.removesuffix(unit)} to {high}"
 
 
-def moved(cause: Cause, unit: Unit | None) -> tuple[str, str, str]:
-    """A cause's value before and after, and what it is per."""
-    if unit is None:
-        return words.number(cause.before), words.number(cause.after), ""
+def moved(cause: Cause, incident: Incident) -> tuple[str, str, str]:
+    """A cause's value before and after, and what it measures."""
+    unit = incident.unit
+    if incident.kind == "extrapolation":
+        return words.percent(cause.before), words.percent(cause.after), "requests out of range"
+    if incident.kind == "spend" or unit is None:
+        return words.number(cause.before), words.number(cause.after), "mean per request"
     if "=" in cause.term.partition("(")[0]:
         return words.amount(cause.before, unit), words.amount(cause.after, unit), "mean of this slice"
     before, per = words.rate_parts(cause.before, unit, cause.term)

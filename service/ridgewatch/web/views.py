@@ -23,13 +23,13 @@ NOTABLE_SHARE = 0.001  # of lost rows; the totals never fall, so a few must not 
 URGENCY: dict[Severity, int] = {"critical": 0, "warning": 1, "info": 2}
 STATES: dict[State, str] = {"watching": "watching", "learning": "learning", "no_data": "no data"}
 MEANINGS: dict[Kind, str] = {
-    "drift": "The target is away from what the requests explain, by more than its usual noise.",
+    "drift": "Neither the size nor the mix of its requests explains this, and it is beyond the usual noise.",
     "extrapolation": "Many requests lie where the fit has no data. They are learned, but not judged.",
     "creep": "A rise too slow to page has added up against a lasting reference.",
     "price": "An exact cost formula changed, by too little to page or downwards.",
     "silence": "A segment that should have traffic has none.",
     "spend": "The requests themselves became much dearer. The fit explains it, but the bill is real.",
-    "improvement": "The target is below what the requests explain.",
+    "improvement": "It does better than its requests explain. If that lasts, it becomes the baseline.",
     "accepted": "A drift lasted so long that it became the baseline. It was not mended.",
 }
 RESOLUTIONS = {
@@ -44,6 +44,15 @@ def signed(ratio: float) -> str:
     """A change, such as "+31%"."""
     ratio = round(ratio, 3)
     return f"{'+' if ratio > 0 else '−' if ratio < 0 else ''}{words.percent(abs(ratio))}"
+
+
+def change(ratio: float | None, target: TargetReport) -> str:
+    """A drift or a threshold. Failures are rare, so theirs is in points: "+2 pt" says more than "+500%"."""
+    if ratio is None:
+        return ""
+    if target.unit == "log_odds" and target.expected:
+        return signed(ratio * target.expected).replace("%", " pt")
+    return signed(ratio)
 
 
 def excess(value: float, unit: Unit) -> str:
@@ -119,11 +128,17 @@ class Row:
     def remarks(self) -> list[str]:
         """What its targets still need, and what is wrong with their fits."""
         if self.needs:
-            return [self.needs]
-        targets = ((name, self.report.targets[name]) for name in self.targets)
+            return [f"needs {self.needs}"]
+        targets = [(name, self.report.targets[name]) for name in self.targets]
         return [
-            f"{name}: {said}" for name, target in targets for said in (target.needs, target.advice) if said
+            *(f"{name} needs {target.needs}" for name, target in targets if target.needs),
+            *(f"{name}: {target.advice}" for name, target in targets if target.advice),
+            *self.limits,
         ]
+
+    @property
+    def limits(self) -> list[str]:
+        return [f"{field} has more values than are watched one by one" for field in self.report.capped]
 
     @property
     def urgency(self) -> tuple[float, ...]:
