@@ -9,11 +9,14 @@ from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.diary import Diary
 from ridgewatch.engine.knowledge import Knowledge, successes
 from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment, Undo, no_buckets
 from ridgewatch.engine.state import HOUR, clone
+from ridgewatch.engine.windows import ROWS
 from ridgewatch.records import Fit, Incident
 
 LATEST, LATEST_ROWS = 3 * HOUR, 200  # the part of an incident that becomes the new normal
+SETTLING_ROWS = 20  # fewer could not carry a new fit
 LEVEL_ROWS = 200.0  # the weight of an accepted level against what follows it
 
 
@@ -31,13 +34,40 @@ def settle(segment: Segment, context: Context, row: int, at: float) -> None:
         if key not in rules:
             context.resolve(incident, at, "superseded")
             alarm.close(row)
-        elif segment.buckets.at[-1] - incident.started_at.timestamp() >= rules[key].settles_after:
+        elif _has_settled(segment, alarm, incident, rules[key].settles_after):
+            if not _persists(segment, context, alarm, rules[key]):
+                context.resolve(incident, at, "recovered")
+                alarm.close(row)
+                continue
             _adopt(segment, context, alarm, row, at, "expired")
             if incident.kind == "drift":
                 _leave_warning(segment, context, alarm.channel, incident, at)
     for key, notice in list(segment.notices.items()):
         if notice.kind == "accepted" and at - notice.fired_at.timestamp() >= lasting:
             context.resolve(segment.notices.pop(key), at, "expired")
+
+
+def _has_settled(segment: Segment, alarm: Alarm, incident: Incident, after: float) -> bool:
+    """It has lasted, and enough rows from the second half of that time can vouch for it."""
+    buckets = segment.buckets
+    since = (incident.fired_at if incident.kind == "improvement" else incident.started_at).timestamp()
+    return bool(
+        buckets.at[-1] >= since + after
+        and buckets.sums[ROWS, buckets.at > since + after / 2].sum() >= SETTLING_ROWS
+    )
+
+
+def _persists(segment: Segment, context: Context, alarm: Alarm, rule: Rule) -> bool:
+    """A thin segment's incident can stay open merely for want of the evidence that it is over."""
+    buckets = segment.buckets
+    latest = buckets[
+        (buckets.at > buckets.at[-1] - min(LATEST, rule.settles_after / 2))
+        | (buckets.stop > buckets.stop[-1] - SETTLING_ROWS)
+    ]
+    weight = float(latest.weight[alarm.lead].sum())
+    excess = latest.score[alarm.lead].sum() - segment.known.usual_level(context.plan)[alarm.lead] * weight
+    floor = rule.floors[rule.channels.index(alarm.lead), 0, 0]
+    return bool(rule.sign * excess >= min(alarm.level / 2, 2 * floor) * weight)
 
 
 def accept(segment: Segment, context: Context, incident: str, at: float) -> None:

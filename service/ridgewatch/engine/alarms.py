@@ -16,6 +16,8 @@ BLIP = 2 * MINUTE  # the worst stretch of this length must not be all that a win
 REMAINDER = 0.7  # the rest must reach this share of the threshold
 CLEAR = 0.6  # of the smallest change: recovery lies below it, well apart from firing
 RECOVERY_EVIDENCE = 3.3  # standard deviations below the incident's level
+PAUSE_ROWS = 20
+GONE = 15  # requests that a slice should have had, and did not
 ESCALATION = np.log(1.5)  # worse by half than when it last notified
 FIRST_REVIEW, LAST_REVIEW = 2 * MINUTE, HOUR  # an explanation is renewed at doubling intervals
 LATEST = 1 << 62
@@ -45,6 +47,8 @@ class Alarm(Struct):
     finding: str = ""
     lead: int = 0  # the channel that shows it best
     level: float = 0.0  # in that channel
+    scatter: float = 0.0  # the variance of one row's score there, which an incident may have widened
+    share: float = 1.0  # of the rows, that count in that channel
     notified: float = 0.0  # the target's log ratio at the last notification
     review_at: float = 0.0
 
@@ -69,8 +73,11 @@ class _Pass:
         self.mean = rule.sign * evidence.mean[rule.channels]
         self.sd = evidence.sd[rule.channels]
         # Both beyond noise and large enough to matter; in quadrature, so that two near misses are no page.
-        self.threshold = np.hypot(evidence.limit[rule.channels], rule.floors)
+        self.threshold = np.hypot(rule.caution * evidence.limit[rule.channels], rule.floors)
         self.breach = self.mean > self.threshold
+        self.calm = evidence.calm(alarm.channel)
+        if rule.sign < 0:
+            self.breach &= self.calm
 
     def run(self) -> None:
         b = 0
@@ -118,6 +125,7 @@ class _Pass:
         if surplus[-1] - worst.max() <= 0:
             return False
         onset = self._onset(c, float(self.mean[c, k, b]), end)
+        onset = min(onset, max(start, int(self.evidence.starts[0, b])))  # fewer rows could not be explained
         if rule.ceiling < max(self._level(c, min(onset + 1, end), end), self.mean[c, 0, b]):
             return False
         if not self.witness.confirms(rule, rule.channels[c], start, end, threshold):
@@ -134,6 +142,9 @@ class _Pass:
         """The likeliest change point: where the cumulative sum against half the level turns."""
         earliest = onset = min(int(self.buckets.start.searchsorted(self.alarm.quiet)), end)
         excess, weight = self._excess(c, earliest, end)
+        # To reach back over a pause, the rows before it must be worth more than a few.
+        pause = np.diff(self.buckets.at[earliest : end + 1], append=self.buckets.at[end]) > HOUR
+        weight = weight + pause * PAUSE_ROWS
         for _ in range(2):
             gain = (excess - level / 2 * weight)[::-1].cumsum()
             onset = end - int(gain.argmax())
@@ -145,10 +156,17 @@ class _Pass:
         alarm, rule = self.alarm, self.rule
         start = min(int(self.buckets.start.searchsorted(alarm.onset)), end)
         levels = np.array([self._level(c, start, end) for c in range(len(rule.channels))])
-        strength = levels / self.threshold[:, :3, end - self.first].min(axis=1)
+        strength = levels / self.threshold[..., end - self.first].min(axis=1)
         strength[0] *= 1.5
         c = int(strength.argmax()) if strength.max() > 0 else rule.channels.index(alarm.lead)
         alarm.lead, alarm.level = rule.channels[c], float(levels[c])
+        excess, weight = self._excess(c, start, end)
+        alarm.scatter = (
+            float(np.mean((excess - alarm.level * weight)[weight > 0] ** 2 / weight[weight > 0]))
+            if weight.any()
+            else 0.0
+        )
+        alarm.share = float(weight.sum() / max(self._excess(0, start, end)[1].sum(), 1e-9))
 
     def _severity(self, start: int, end: int) -> float:
         if self.rule.kind != "drift" or self.rule.target is None:
@@ -188,15 +206,18 @@ class _Pass:
         evidence, level = self.evidence, self.alarm.level
         mean, sd, lead = self.mean[c, :, b:], self.sd[c, :, b:], self.alarm.lead
         low = mean < np.maximum(CLEAR * self.rule.floors[c], sd)
-        if evidence.plan.is_share(lead + 1)[lead]:  # while it lasted, the hits would scatter more
-            sd = np.sqrt(sd**2 + max(level * (1 - level), 0) * evidence.alone[lead, :, b:])
+        sd = np.maximum(sd, np.sqrt(self.alarm.scatter * evidence.alone[lead, :, b:]))
         apart = level - mean > RECOVERY_EVIDENCE * sd
         apart[-1] = True
-        valid = evidence.valid[self.rule.channels, :, b:]
+        rows = evidence.rows[self.rule.channels, :, b:]
         # A slice that has no rows any more, such as a version that was rolled back, is over too.
-        clear = np.where(valid[c], low & apart, valid[0] & (evidence.alone[lead, :, b:] > 1e3) & (c > 0))
-        clear[:2] &= valid[c, :2]
-        clear &= after & ~np.logical_or.accumulate(self.breach[..., b:].any(axis=0))
+        gone = (rows[c] == 0) & (self.alarm.share * rows[0] > GONE)
+        clear = (low & apart & evidence.valid[lead, :, b:]) | gone
+        clear &= (
+            after
+            & (self.calm[:, b:] | (self.rule.sign < 0))
+            & ~np.logical_or.accumulate(self.breach[..., b:].any(axis=0))
+        )
         recovered: Array = clear[1:].any(axis=0)
         return recovered
 

@@ -48,6 +48,7 @@ class Baseline(Struct, frozen=True):
         floor = middle(y, 0.02) / 2
         least = max(LEAST_NOISE, pad / 3**0.5 / middle(y))
         moments, scale = proportional.fit(X.T, y, trust, floor, least)
+        floor /= 1e6 if scale < EXACT else 1  # a formula also holds for requests far smaller than any so far
         return cls(b"", np.zeros(0), 0.0, pad, floor, scale).solved(moments)
 
     def solved(self, moments: Moments) -> "Baseline":

@@ -12,9 +12,11 @@ from ridgewatch.engine.state import Array
 from ridgewatch.records import Cause
 
 # What an account must gain, in χ², over "everything changed alike".
-ONE_TERM, ANOTHER_TERM, ONE_SLICE = 3.0, 12.0, 10.0
+ONE_TERM, ANOTHER_TERM, ONE_SLICE = 0.5, 12.0, 10.0
 MAX_TERMS = 3
 LEAST_SHARE = 0.02
+LEAST_ALIKE_SHARE = 0.1  # when all terms seem to move alike, the rows say little about the small ones
+LEAST_TAIL_ROWS, TAIL_PART = 3, 0.7  # a tail is the account if so many rows hold this part of the excess
 
 Form = Literal["whole", "terms", "slice", "tail"]
 
@@ -35,9 +37,8 @@ def account(
     y: Array,
     expected: Array,
     slices: dict[str, Array],
-    tail: bool,
 ) -> Account:
-    """`slices` maps a term to its rows; `tail` says that it was the tail that raised the incident."""
+    """`slices` maps a term to its rows."""
     n, line, mean = len(y), baseline.line(X), baseline.mean(expected)
     y = y + baseline.pad
     residual = np.log(y / expected)
@@ -62,36 +63,38 @@ def account(
         )
 
     def alike(form: Form, real: float, **tails: float) -> Account:
-        return Account(form, ranked(dict(enumerate((real * baseline.coefficients).tolist()))), real, **tails)
+        causes = ranked(dict(enumerate((real * baseline.coefficients).tolist())))
+        return Account(form, [each for each in causes if each.share >= LEAST_ALIKE_SHARE], real, **tails)
 
     score, _, rise = fit(np.ones((1, n)), 0)
-    best = alike("whole", change(rise))
-    far = residual > baseline.tail
-    if tail and far.any():
-        real = change(np.minimum(y / expected, ABSURD) / baseline.mean_ratio - 1)
-        best = alike(
-            "tail", real, tail_share=float(far.mean()), tail_factor=float(np.exp(np.median(residual[far])))
-        )
-    else:
-        chosen: list[int] = []
-        usable = [j for j in range(len(design)) if design[j].any()]
-        for size in range(min(MAX_TERMS, len(usable), n // 5)):
-            price = ONE_TERM + size * ANOTHER_TERM
-            fits = {j: fit(design[[*chosen, j]] / line, price) for j in usable if j not in chosen}
-            j = min(fits, key=lambda j: fits[j][0])
-            chosen.append(j)
-            if fits[j][0] < score:
-                score, delta, rise = fits[j]
-                best = Account("terms", ranked(dict(zip(chosen, delta.tolist(), strict=True))), change(rise))
-            elif size:
-                break
+    best, explained = alike("whole", change(rise)), rise
+    chosen: list[int] = []
+    usable = [j for j in range(len(design)) if design[j].any()]
+    for size in range(min(MAX_TERMS, len(usable), n // 5)):
+        price = ONE_TERM + size * ANOTHER_TERM
+        fits = {j: fit(design[[*chosen, j]] / line, price) for j in usable if j not in chosen}
+        chosen.append(min(fits, key=lambda j: fits[j][0]))
+        own, delta, rise = fits[chosen[-1]]
+        before = baseline.coef[chosen]
+        absurd = ((before > 0) & (delta < -1.1 * before)).any()  # nothing that took time now gives it back
+        if own < score and not absurd:
+            score, explained = own, rise
+            best = Account("terms", ranked(dict(zip(chosen, delta.tolist(), strict=True))), change(rise))
+        elif size:
+            break
     for term, held in slices.items():
         if 0 < held.sum() < n:
             own, delta, rise = fit(held[None].astype(float), ONE_SLICE)
             if own < score:
-                score, before = own, float(mean[held].mean())
-                after = before + float(delta[0] * expected[held].mean()) * baseline.mean_ratio
-                best = Account("slice", [Cause(term, before, after, 1.0)], change(rise))
+                score, explained, usual = own, rise, float(mean[held].mean())
+                after = usual + float(delta[0] * expected[held].mean()) * baseline.mean_ratio
+                best = Account("slice", [Cause(term, usual, after, 1.0)], change(rise))
+    far = residual - np.log1p(np.maximum(explained, 0)) > baseline.tail
+    real = change(np.minimum(y / expected, ABSURD) / baseline.mean_ratio - 1)
+    if far.sum() >= LEAST_TAIL_ROWS and (y - expected)[far].sum() > TAIL_PART * real * mean.sum() > 0:
+        return alike(
+            "tail", real, tail_share=float(far.mean()), tail_factor=float(np.exp(np.median(residual[far])))
+        )
     return best
 
 

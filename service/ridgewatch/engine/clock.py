@@ -73,7 +73,7 @@ def _close(
 
 
 def _pause(segment: Segment, context: Context, last: float, until: float, row: int, reported: float) -> None:
-    wait = silence.patience(segment.known.diary, last)
+    wait = silence.patience(segment, last)
     if until - last > wait and last != reported:
         silence.begin(segment, context, last, last + wait)
         silence.end(segment, context, until)
@@ -113,9 +113,7 @@ def wait(segment: Segment, context: Context, heard: float, now: float) -> None:
     """What the mere passing of time since `heard` means: silence, and incidents that cannot be followed."""
     if now - heard < silence.SHORTEST:
         return
-    if not segment.silent and now - heard > (
-        patience := silence.patience(segment.known.diary, segment.newest)
-    ):
+    if not segment.silent and now - heard > (patience := silence.patience(segment, segment.newest)):
         segment.silent = True
         silence.begin(segment, context, segment.newest, heard + patience)
     lasting = context.alerts.accept_after_hours * HOUR

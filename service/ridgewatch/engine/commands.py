@@ -41,8 +41,9 @@ def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
 
 
 def _stored(name: str, monitor: Monitor, data: bytes) -> tuple[Segment, Context]:
-    segment = state.decode(data, Segment)
-    return segment, Context(Plan(name, monitor), monitor.alerts_for(segment.key))
+    plan = Plan(name, monitor)
+    segment = Segment.decode(plan, data)
+    return segment, Context(plan, monitor.alerts_for(segment.key))
 
 
 def describe(name: str, monitor: Monitor, data: bytes) -> SegmentDetail:

@@ -74,6 +74,8 @@ def _pattern(levels: Array, weights: Array, spread: Array, least: Array) -> tupl
     sums = (np.nan_to_num(levels - narrow[:, None]) * weights).reshape(by_hour).sum(axis=3)
     mass = weights.reshape(by_hour).sum(axis=3)
     hours, hour_error = _consensus(np.where(mass > 0, sums / np.maximum(mass, 1e-9), np.nan))
+    around = np.stack([np.roll(hours, shift, axis=1) for shift in (-1, 0, 1)], axis=2)
+    hours = _median(around) + 0 * hours  # a lone hour is a bump, or chance
     cycle = np.zeros((channels, cells))
     for channel, (values, errors) in enumerate(zip(hours, hour_error, strict=True)):
         known = np.flatnonzero(~np.isnan(values + errors))

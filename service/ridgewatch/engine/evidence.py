@@ -20,12 +20,12 @@ class Evidence:
 
     def __init__(self, plan: Plan, known: Knowledge, buckets: Buckets, first: int) -> None:
         assert known.limits and known.spread is not None and known.correlation is not None
-        self.plan, self.buckets, self.first = plan, buckets, first
+        self.plan, self.buckets, self.first, self.cycles = plan, buckets, first, known.cycles
         seen, limits = windows.trailing(buckets, first), known.limits
         channels = len(seen.mean)
         parents = plan.parents(channels)
         self.usual = known.usual_level(plan)
-        self.starts, self.alone = seen.starts, seen.alone
+        self.starts, self.rows, self.alone = seen.starts, seen.rows, seen.alone
         self.mean: Array = seen.mean - self.usual[:, None, None]
 
         behind = known.usual[1].copy()  # rows behind the level that a channel is compared with
@@ -57,6 +57,14 @@ class Evidence:
         """The number of each window's first row."""
         begins: Array = self.buckets.start.take(self.starts)
         return begins
+
+    def calm(self, channel: int) -> Array:
+        """[windows, buckets]: free of any allowance for a recurring job, which may or may not have run."""
+        if not self.cycles:
+            return np.ones(self.starts.shape, bool)
+        bumpy = windows.running(~self.cycles.calm(self.buckets.at)[channel])
+        calm: Array = bumpy[self.first + 1 :] == bumpy[self.starts]
+        return calm
 
     @cached_property
     def totals(self) -> Array:

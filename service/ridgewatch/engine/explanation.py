@@ -27,23 +27,25 @@ def judged(plan: Plan, segment: Segment, target: int, rows: Rows) -> tuple[Rows,
     return rows, X, baseline.expected(X, rows.tenant) * np.exp(subject.cycle(rows.time))
 
 
-def amount(
-    plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows, tail: bool
-) -> tuple[Incident, str]:
+def amount(plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows) -> tuple[Incident, str]:
     known = segment.known
     baseline, subject = known.learners[target].baseline, known.subject(plan, target)
     assert baseline
     rows, X, expected = judged(plan, segment, target, rows)
     if not len(rows):
         return incident, ""
+    if baseline.exact:  # a formula shows the very row at which it changed
+        first = (np.abs(np.log(subject.values(rows) / expected)) > 2 * baseline.scale).argmax()
+        rows, X, expected = rows[int(first) :], X[:, first:], expected[first:]
     slices = {slot.term(plan): slot.holds(rows) for slot in segment.slots}
     usual = known.usual_level(plan)
     for slot, held in enumerate(slices.values()):
         expected[held] *= np.exp(usual[plan.slice(slot, target)])
     account = causes.account(
-        baseline, subject.territory.terms(plan), X, subject.values(rows), expected, slices, tail
+        baseline, subject.territory.terms(plan), X, subject.values(rows), expected, slices
     )
-    split = _split(plan, segment, target, float(baseline.mean(expected).mean()), account.change)
+    cycle = float(subject.cycle(rows.time).mean())
+    split = _split(plan, segment, target, float(baseline.mean(expected).mean()), cycle, account.change)
     incident = replace(incident, change=account.change, causes=account.causes, split=split)
     return incident, sentences.drift(incident, account)
 
@@ -107,10 +109,12 @@ def spend(plan: Plan, segment: Segment, incident: Incident, target: int, rows: R
     return incident, sentences.spend(incident)
 
 
-def _split(plan: Plan, segment: Segment, target: int, expected: float, real: float) -> Split:
+def _split(plan: Plan, segment: Segment, target: int, expected: float, cycle: float, real: float) -> Split:
+    """Against the usual requests at this time of day."""
     learner = segment.known.learners[target]
     assert learner.baseline
-    usual = judged(plan, segment, target, learner.sample.rows)[2]
+    rows, X, _ = judged(plan, segment, target, learner.sample.rows)
+    usual = learner.baseline.expected(X, rows.tenant) * np.exp(cycle)
     before = max(float(learner.baseline.mean(usual).sum()) / max(len(usual), 1), 1e-300)
     after = expected * (1 + real)
     return Split(before, after, raw=after / before - 1, mix=expected / before - 1, real=real)

@@ -11,18 +11,25 @@ from ridgewatch.engine import batch
 PREFIX = "journal/"
 
 
+Entry = tuple[int, pa.Table]
+
+
+def joined(entries: list[Entry]) -> pa.Table:
+    return pa.concat_tables([table for _, table in entries], promote_options="default")
+
+
 class Journal:
     def __init__(self, stored: dict[int, bytes], evaluated: int) -> None:
         self.sizes: dict[int, int] = {}  # rows of each stored entry
-        self.redo: list[tuple[int, pa.Table]] = []
-        self.queue: list[tuple[int, pa.Table]] = []
+        self.redo: list[Entry] = []
+        self.queue: list[Entry] = []
         for number, data in sorted(stored.items()):
             table = batch.from_bytes(data)
             self.sizes[number] = len(table)
             (self.redo if number <= evaluated else self.queue).append((number, table))
         self.last = max([evaluated, *stored])
         self.queued = sum(len(table) for _, table in self.queue)
-        self.unwritten: list[tuple[int, pa.Table]] = []
+        self.unwritten: list[Entry] = []
 
     def add(self, table: pa.Table, stored: bool) -> None:
         self.last += 1
@@ -32,7 +39,7 @@ class Journal:
             self.unwritten.append((self.last, table))
 
     def take(self) -> pa.Table:
-        table = pa.concat_tables([table for _, table in self.queue])
+        table = joined(self.queue)
         self.queue, self.queued = [], 0
         return table
 
@@ -46,12 +53,12 @@ class Journal:
         for number in [number for number in self.sizes if number <= covered]:
             del self.sizes[number]
             changes[f"{PREFIX}{number}"] = None
-        groups: dict[int, list[pa.Table]] = {}
+        groups: dict[int, list[Entry]] = {}
         for number, table in self.unwritten:
             if number > covered:
-                groups.setdefault(number if number <= evaluated else self.last, []).append(table)
-        for number, tables in groups.items():
-            table = pa.concat_tables(tables).combine_chunks()
+                groups.setdefault(number if number <= evaluated else self.last, []).append((number, table))
+        for number, entries in groups.items():
+            table = joined(entries).combine_chunks()
             self.sizes[number], changes[f"{PREFIX}{number}"] = len(table), batch.to_bytes(table)
         self.unwritten = []
         return changes

@@ -21,6 +21,7 @@ from ridgewatch.engine.territory import Territory
 
 LEAST_ROWS = 20  # for a first fit; and at least
 ROWS_PER_TERM = 4
+ENOUGH_ROWS = 200  # for a new normal to have its own slopes
 STUDY_AFTER = 0.3  # the share of new rows at which a sample is worth studying again
 
 Reason = Literal["first", "update", "restart", "restored"]
@@ -47,6 +48,12 @@ class Subject:
     def own(self, rows: Rows) -> Rows:
         """The rows that have this target."""
         return rows[~np.isnan(rows.y[self.target])]
+
+
+def _moved(y: Array, factor: Array, pad: float) -> Array:
+    """What the same requests would have taken, on the same clock."""
+    moved: Array = np.maximum((y + pad) * factor - pad, 0)
+    return (moved / (2 * pad)).round() * (2 * pad) if pad else moved
 
 
 def rows_needed(plan: Plan, territory: Territory | None) -> int:
@@ -116,9 +123,8 @@ class Learner(Struct, frozen=True):
                 X, y, np.array([name in plan.numbers for name in subject.territory.terms(plan)[1:]], bool)
             )
         else:
-            model = Baseline.of(
-                X, y, subject.territory.survey(rows)[1], timed=plan.units[subject.target] == "s"
-            )
+            timed = plan.units[subject.target] == "s"
+            model = Baseline.of(X, y, subject.territory.survey(rows)[1], timed)
         reason = reason or ("update" if self.model else "restart" if self.version else "first")
         origin = self.origin
         if origin is None or len(origin) != len(X) + 1:
@@ -128,8 +134,16 @@ class Learner(Struct, frozen=True):
         )
 
     def restarted(self, subject: Subject, rows: Rows, at: float) -> "Learner":
-        """With these rows as the new normal, and nothing of the old."""
-        return replace(self, sample=Reservoir.of(subject.own(rows))).rebuilt(subject, at, "restart")
+        """With these rows as the new normal. If they are few, the old sample, moved to their level, fills in."""
+        rows, sample = subject.own(rows), Reservoir.of(rows[:0])
+        if self.baseline and not self.baseline.exact and 0 < len(rows) < ENOUGH_ROWS:
+            residual = self.baseline.residual(subject.design(rows), subject.values(rows), rows.tenant)
+            old = self.sample.rows[self.sample.keys.argsort()[: ENOUGH_ROWS - len(rows)]]
+            y, pad = old.y.copy(), self.baseline.pad
+            factor = np.exp(np.median(residual - subject.cycle(rows.time)))
+            y[subject.target] = _moved(y[subject.target], factor, pad)
+            sample = sample.add(replace(old, y=y), 0)
+        return replace(self, sample=sample.add(rows, 1)).rebuilt(subject, at, "restart")
 
     def restored(self, subject: Subject, coef: Array, at: float) -> "Learner":
         """Back at these coefficients, with the sample moved so that it agrees with them."""
@@ -150,7 +164,7 @@ class Learner(Struct, frozen=True):
             floor=max(min(baseline.floor, float((baseline.coef[1:] @ X).min() + baseline.coef[0])), 1e-12),
         )
         line = baseline.line(X)
-        y[subject.target] = np.maximum((y[subject.target] + pad) * line / self.baseline.line(X) - pad, 0)
+        y[subject.target] = _moved(y[subject.target], line / self.baseline.line(X), pad)
         baseline = replace(baseline, moments=Moments.of(X.T, line, line**-2).to_bytes())
         moved = replace(
             self, sample=replace(self.sample, rows=replace(rows, y=y)), rows=len(rows), unstudied=1.0

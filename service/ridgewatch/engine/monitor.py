@@ -333,7 +333,7 @@ class Engine:
 
     def _decoded(self, key: str, data: bytes) -> Segment | None:
         try:
-            return state.decode(data, Segment)
+            return Segment.decode(self._plan, data)
         except (MsgspecError, ValueError) as error:
             self._out.faults.append(Fault({"id": key}, f"its stored state does not load: {error}"))
             self._out.state[SEGMENT + key] = None
@@ -354,7 +354,7 @@ class Engine:
         if redo := self._journal.redo:
             self._journal.redo = []
             entry = np.repeat([number for number, _ in redo], [len(table) for _, table in redo])
-            parts, names = self._split(pa.concat_tables([table for _, table in redo]))
+            parts, names = self._split(journal.joined(redo))
             for key, _, rows in parts:
                 segment = self._segments.get(key)
                 if (

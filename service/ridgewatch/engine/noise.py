@@ -11,15 +11,25 @@ from ridgewatch.engine.diary import CELL, Diary
 from ridgewatch.engine.state import DAY, Array
 from ridgewatch.engine.windows import COMMON, LEAST_ROWS, LENGTHS, ROWS, Periods
 
+
+def _capped_variance(cap: float) -> float:
+    """E[min(Z², cap²)] for a standard normal Z."""
+    normal = NormalDist()
+    return 1 - 2 * cap * normal.pdf(cap) + 2 * (cap**2 - 1) * normal.cdf(-cap)
+
+
 # Chance crossings of a noise limit a week, for each target of a monitor, all its segments together.
 # Far fewer become pages, which must also be large enough to matter and last for some minutes.
-BUDGET = {"low": 0.05, "normal": 1.0, "high": 5.0}
-SPENDING = np.array([0.02, 0.03, 0.05, 0.1, 0.25, 0.55])  # long windows are all that a loud segment has
-LEAST_Z = 2.3
+BUDGET = {"low": 0.1, "normal": 1.3, "high": 8.0}
+SPENDING = np.array([0.02, 0.03, 0.05, 0.1, 0.3, 0.5])  # long windows are all that a loud segment has
+LEAST_Z = np.array([3.5, 3.3, 3.1, 2.9, 2.55, 2.2])  # however rarely a segment is looked at
 CELLS = 1_000  # of the diary: a week of a busy segment
 PRIOR_SHARED = 0.3  # shared noise as a share of one request's, until it has been measured
 PRIOR_WINDOWS = 2.0  # how many observed windows that guess counts for
-OUTLIER = 4.0  # standard deviations at which a window's say in the noise is capped
+# Standard deviations at which a window's say in the noise is capped. Long means are nearly normal,
+# so what stands out among them is a fault that went unnoticed, and must not hide the next one.
+OUTLIER = np.array([4.0, 4.0, 4.0, 3.5, 2.2, 1.6])[:, None]
+CAPPED = np.array([[_capped_variance(c)] for c in OUTLIER[:, 0]])
 SKEW_WINDOWS = 40.0  # observed windows at which a measured skew is half believed
 
 
@@ -76,9 +86,9 @@ class Noise(Struct, frozen=True):
             return mean
 
         shared = np.maximum(average(square - own, say), 0)
-        for _ in range(2):
+        for _ in range(4):
             total = own + shared[..., None]
-            capped, precision = np.minimum(square, OUTLIER**2 * total), say / total**2
+            capped, precision = np.minimum(square, OUTLIER**2 * total) / CAPPED, say / total**2
             shared = np.maximum(average(capped - own, precision), 0)
         total = own + shared[..., None]
         standard = (seen.mean / np.sqrt(total)).clip(-OUTLIER, OUTLIER)
@@ -99,7 +109,7 @@ class Noise(Struct, frozen=True):
 
     def limits(self, spread: Array, sensitivity: str, fleet: int) -> "Limits":
         chance = BUDGET[sensitivity] * SPENDING / (fleet * self.looks)
-        z = np.array([max(-NormalDist().inv_cdf(min(p, 0.5)), LEAST_Z) for p in chance.tolist()])
+        z = np.maximum([-NormalDist().inv_cdf(min(p, 0.5)) for p in chance.tolist()], LEAST_Z)
         prior = (PRIOR_SHARED * spread[:, None]) ** 2
         shared = (self.seen * self.shared + PRIOR_WINDOWS * prior) / (self.seen + PRIOR_WINDOWS)
         # As Student's t does, allow for a variance that is itself estimated.

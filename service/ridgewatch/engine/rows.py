@@ -28,6 +28,12 @@ class Rows(Columns, frozen=True):
     tenant: Array
     ids: Array  # [1, rows] of text, or [0, rows] without ids
 
+    def with_ids(self, wanted: bool) -> "Rows":
+        """`id` may be set or removed between runs."""
+        return (
+            self if len(self.ids) == wanted else replace(self, ids=np.empty((int(wanted), len(self)), object))
+        )
+
     def compact(self) -> "Rows":
         """The form kept in samples: single precision, no ids."""
         return replace(
@@ -81,7 +87,7 @@ def read(plan: Plan, batch: pa.Table) -> tuple[Rows, Names]:
         if unit == "usd":
             values[values == 0] = np.nan  # nor does a free request about prices
     ids = np.empty((int(bool(plan.monitor.id)), n), object)
-    if plan.monitor.id:
+    if plan.monitor.id and "id" in batch.column_names:  # a batch may be older than the setting
         ids[0] = batch["id"].to_pylist()
     rows = Rows(
         time=numbers("time")[0],

@@ -18,6 +18,9 @@ FAILURE_SHARE = 0.1  # times the smallest change: one more request in a hundred 
 OUTSIDE_SHARE = 0.05
 PRICE_CHANGE = 0.005
 SPEND_CHANGE = 0.4
+CAUTION = (
+    1.4  # what is no page gains nothing from being early, and a chance improvement would lower the baseline
+)
 SETTLED_AFTER = 2 * HOUR  # an improvement or a new price is then the new normal
 
 
@@ -29,6 +32,7 @@ class Rule:
     channels: list[int]  # the main one first
     floors: Array  # [channels, 1, 1]
     settles_after: float
+    caution: float = 1.0  # multiplies the noise limit
     ceiling: float = np.inf  # a larger change is another rule's
 
     @property
@@ -59,13 +63,19 @@ def rules(plan: Plan, alerts: Alerts, slots: int, exact: tuple[bool, ...]) -> li
                 found.append(Rule("drift", t, sign, [t, *tail, *parts], least_each, lasting))
             if exact[t]:
                 found.append(
-                    Rule("price", t, sign, [t], floors(PRICE_CHANGE), brief, floor if pages else np.inf)
+                    Rule(
+                        "price", t, sign, [t], floors(PRICE_CHANGE), brief, ceiling=floor if pages else np.inf
+                    )
                 )
             elif not pages:
-                found.append(Rule("improvement", t, sign, [t], floors(floor), brief))
-    found.append(Rule("extrapolation", None, 1, [plan.extrapolation], floors(OUTSIDE_SHARE), lasting))
+                found.append(Rule("improvement", t, sign, [t], floors(floor), brief, CAUTION))
+    found.append(
+        Rule("extrapolation", None, 1, [plan.extrapolation], floors(OUTSIDE_SHARE), lasting, CAUTION)
+    )
     if plan.cost is not None:
         found.append(
-            Rule("spend", plan.cost, 1, [plan.spend], floors(log1p(max(SPEND_CHANGE, least))), lasting)
+            Rule(
+                "spend", plan.cost, 1, [plan.spend], floors(log1p(max(SPEND_CHANGE, least))), lasting, CAUTION
+            )
         )
     return found

@@ -15,8 +15,9 @@ from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.rules import Rule, rules
+from ridgewatch.engine.sentences import IN_ALL, SO_FAR
 from ridgewatch.engine.slices import Slot
-from ridgewatch.engine.state import NEVER, Array
+from ridgewatch.engine.state import NEVER, Array, decode
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, Buckets
@@ -41,9 +42,10 @@ class Context:
         return incident
 
     def resolve(self, incident: Incident, at: float, resolution: Any) -> Incident:
-        return self.publish(
-            replace(incident, resolved_at=max(moment(at), incident.fired_at), resolution=resolution)
-        )
+        ended = replace(incident, resolved_at=max(moment(at), incident.fired_at), resolution=resolution)
+        if ended.summary.endswith(SO_FAR):
+            ended.summary = ended.summary.removesuffix(SO_FAR) + IN_ALL
+        return self.publish(ended)
 
 
 class Undo(Struct, frozen=True):
@@ -114,6 +116,15 @@ class Segment(Struct, kw_only=True):
             judged_from=[0] * plan.mains,
             references=[None] * plan.amounts,
         )
+
+    @classmethod
+    def decode(cls, plan: Plan, data: bytes) -> "Segment":
+        segment, ids = decode(data, cls), bool(plan.monitor.id)
+        segment.open = segment.open.with_ids(ids)
+        segment.suspects = {
+            t: replace(each, rows=each.rows.with_ids(ids)) for t, each in segment.suspects.items()
+        }
+        return segment
 
     @property
     def label(self) -> str:

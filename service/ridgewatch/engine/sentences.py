@@ -5,6 +5,7 @@ from ridgewatch.engine.causes import Account
 from ridgewatch.records import Cause, Incident, Unit, segment_label
 
 NOTABLE_MIX = 0.15
+SO_FAR, IN_ALL = "so far", "in all"
 
 
 def subject(incident: Incident) -> str:
@@ -16,6 +17,8 @@ def subject(incident: Incident) -> str:
 def comparison(change: float, unit: Unit | None) -> str:
     """Such as "31% slower"."""
     more, less = ("dearer", "cheaper") if unit == "usd" else ("slower", "faster")
+    if change >= 3:
+        return f"{words.number(round(1 + change, 1))} times {more}"
     return f"{words.percent(abs(change))} {more if change >= 0 else less}"
 
 
@@ -86,4 +89,4 @@ def so_far(incident: Incident) -> str:
         "s": f"{words.duration(incident.excess)} of extra waiting",
         "log_odds": f"{incident.excess:,.0f} extra failures",
     }[incident.unit or "s"]
-    return f"; {size} {'in all' if incident.resolved_at else 'so far'}"
+    return f"; {size} {IN_ALL if incident.resolved_at else SO_FAR}"

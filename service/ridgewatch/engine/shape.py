@@ -10,6 +10,8 @@ from ridgewatch.engine.state import Array
 MAX_FEATURES = 4  # the surface is quadratic, so its size is kept well below the sample's
 PENALTIES = np.array([0.001, 0.01, 0.1, 1.0])  # times the number of rows
 LEAST_GAIN = 0.015  # of the residual variance, left one out: below it, the surface is mostly noise
+CHANCE_GAIN = 8.0  # over the number of rows: what the best of several penalties gains by luck
+ROWS_PER_TERM = 10
 ADVICE_GAIN = 0.08  # of the residual variance: worth an edit of the configuration
 ADVICE_ROWS = 200
 
@@ -18,10 +20,12 @@ class Shape(Struct, frozen=True):
     """A quadratic surface for log(y/ŷ), in log ŷ and the features' shares of ŷ. It is flat outside its data."""
 
     features: Array
-    low: Array
-    high: Array
+    centre: Array
+    unit: Array  # scales a coordinate so that its range is -1 to 1
     linear: Array
     quadratic: Array
+    low: float  # the surface's extremes on its data
+    high: float
 
     @classmethod
     def of(cls, X: Array, fitted: Array, residual: Array) -> "Shape | None":
@@ -33,24 +37,29 @@ class Shape(Struct, frozen=True):
         u = _coordinates(X[features], fitted)
         n, k = len(residual), len(u)
         i, j = np.triu_indices(k)
-        if not len(features) or n < 5 * (k + len(i)):
+        if not len(features) or n < ROWS_PER_TERM * (k + len(i)):
             return None
-        ordered, edge = np.sort(u, axis=1), n // 200
+        ordered, edge = np.sort(u, axis=1), max(n // 200, 1)
         low, high = ordered[:, [edge]], ordered[:, [n - 1 - edge]]
-        u = u.clip(low, high) - (low + high) / 2
-        coef, _, error = regcore.ridge_loo(np.concatenate([u, u[i] * u[j]]).T, residual, n * PENALTIES)
-        if not error < (1 - LEAST_GAIN) * residual.var():
+        centre, varies = (low + high) / 2, high - low > 1e-6 * np.abs(high)
+        unit = 2 * varies / np.where(varies, high - low, 1)
+        u = ((u - centre) * unit).clip(-1, 1)
+        basis = np.concatenate([u, u[i] * u[j]])
+        basis[basis.std(axis=1) < 0.01] = 0  # such as the square of a flag: its rounding would be fitted
+        coef, _, error = regcore.ridge_loo(basis.T, residual, n * PENALTIES)
+        if not error < (1 - LEAST_GAIN - CHANCE_GAIN / n) * residual.var():
             return None
-        quadratic = np.zeros((k, k))
+        quadratic, heights = np.zeros((k, k)), coef[1:] @ basis
         quadratic[i, j] = coef[1 + k :]
-        return cls(features, low, high, coef[1 : 1 + k, None], quadratic)
+        return cls(features, centre, unit, coef[1 : 1 + k, None], quadratic, heights.min(), heights.max())
 
     def at(self, X: Array, fitted: Array) -> Array:
         u = _coordinates(X[self.features], fitted)
-        np.minimum(np.maximum(u, self.low, out=u), self.high, out=u)
-        u -= (self.low + self.high) / 2
+        u -= self.centre
+        u *= self.unit
+        u.clip(-1, 1, out=u)
         height: Array = np.einsum("ij,ij->j", self.quadratic @ u + self.linear, u)
-        return height
+        return height.clip(self.low, self.high)
 
 
 def _coordinates(X: Array, fitted: Array) -> Array:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from ridgewatch import words
 from ridgewatch.engine import sentences, windows
-from ridgewatch.engine.diary import CELL, CELLS_A_DAY, Diary
+from ridgewatch.engine.diary import CELL, CELLS_A_DAY
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, HOUR, MINUTE, NEVER
 from ridgewatch.engine.windows import ROWS
@@ -13,36 +13,39 @@ from ridgewatch.engine.windows import ROWS
 SHORTEST = 15 * MINUTE
 MISSING = 30  # requests that a typical day had in the same stretch,
 ALWAYS = 5  # and that nearly every day had
-NEARLY_EVERY = 0.9
+NEARLY_EVERY = 0.95
+SHIFTS = MINUTE * np.arange(-90, 91, 30)  # a day may begin or end this much earlier or later
+STEADY = 5 * MINUTE  # with no earlier day to compare with, traffic must never have paused for longer
+NIGHT = 4 * HOUR  # a shorter gap is a pause
+RARE_PAUSES, CLUMPY = 2, 2.0  # so many may have been outages; silence is this many times the next longest
 KEY = "silence"
 
 
-def patience(diary: Diary, last: float) -> float:
+def patience(segment: Segment, last: float) -> float:
     """How long after a last request at this time silence is news."""
+    diary = segment.known.diary
     if not len(diary) or diary.at[-1] - diary.at[0] < HOUR:
         return NEVER
+    gaps = np.diff(diary.at)
+    rate = float(diary.sums[ROWS].sum() / (CELL + np.where(gaps < NIGHT, gaps, CELL).sum()))
     days = np.arange(1, min(int((last - diary.at[0]) // DAY), 14) + 1)
     if not len(days):
-        rate = diary.sums[ROWS].sum() / (diary.at[-1] - diary.at[0] + CELL)
-        gap = float(np.diff(diary.at).max())
-        return (
-            max(SHORTEST, MISSING / rate, 3 * gap * (gap > CELL))
-            if len(diary) >= 6 and MISSING / rate < HOUR
-            else NEVER
-        )
+        lately = np.diff(segment.buckets.at[segment.buckets.at <= last + MINUTE])
+        steady = gaps.max() == CELL and lately.max(initial=0) <= STEADY
+        return max(SHORTEST, MISSING / rate) if steady else NEVER
     alike = days[_is_weekend(last - days * DAY) == _is_weekend(last)]
     days = alike if len(alike) else days
-    start = np.ceil(last / CELL) * CELL + CELL * (last % CELL == 0)
-    edges = start + CELL * np.arange(CELLS_A_DAY) - days[:, None] * DAY
+    start = (last // CELL + 1) * CELL
+    edges = start + CELL * np.arange(CELLS_A_DAY) - (days[:, None] * DAY + SHIFTS).reshape(-1, 1)
+    edges = edges[edges[:, 0] >= diary.at[0] - CELL]
     counts = windows.running(diary.sums[ROWS])[diary.at.searchsorted(edges, "right")]
     counts = np.sort(counts - counts[:, :1], axis=0)
-    missed = (counts[(len(days) - 1) // 2] >= MISSING) & (
-        counts[int(len(days) * (1 - NEARLY_EVERY))] >= ALWAYS
-    )
-    if not missed.any():
-        return NEVER
-    # A quarter more, and a cell, lest a morning that starts a little late be reported.
-    return max(SHORTEST, 1.25 * float(start + CELL * missed.argmax() - last))
+    # Where traffic comes in clumps, a pause a little longer than the usual ones is no surprise.
+    pauses = np.sort(gaps[(gaps > CELL) & (gaps < NIGHT)])
+    usual = CLUMPY * rate * float(pauses[-RARE_PAUSES - 1]) if len(pauses) > RARE_PAUSES else 0.0
+    missed = counts[len(edges) // 2] >= MISSING + usual
+    missed &= counts[int(len(edges) * (1 - NEARLY_EVERY))] >= ALWAYS + usual / 4
+    return max(SHORTEST, float(start + CELL * missed.argmax() - last)) if missed.any() else NEVER
 
 
 def _is_weekend(at: float | np.ndarray) -> np.ndarray:

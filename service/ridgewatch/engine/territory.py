@@ -12,6 +12,7 @@ from ridgewatch.engine.state import Array, middle
 
 EDGE = 0.005  # the share of rows, on each side, that may be absurd without widening a range
 MARGIN = 0.5  # of a range's width: a straight line holds a little way past its data
+LEAST_MARGIN = 0.1  # of its value, for a feature that has hardly varied
 SMALL_SAMPLE = 25  # the margin grows by this / rows, because few rows understate a range
 LEAST_LEVEL_ROWS = 5  # to give a category its own coefficient
 MAX_LEVELS = 24  # for each categorical term
@@ -32,11 +33,11 @@ class Territory(Struct, frozen=True):
         ordered, edge = np.sort(x, axis=1), max(1, int(n * EDGE))
         low, high = ordered[:, [edge]], ordered[:, [n - 1 - edge]]
         slack = MARGIN + SMALL_SAMPLE / n
-        margin = slack * (high - low) + 0.02 * np.maximum(abs(low), abs(high)) * (high == low)
+        margin = np.maximum(slack * (high - low), LEAST_MARGIN * np.minimum(abs(low), abs(high)))
         usable = ((x >= low - margin) & (x <= high + margin)).all(axis=0)
         x = x[:, usable] if usable.any() else x
         centre = x.mean(axis=1, keepdims=True)
-        sd = np.maximum(x.std(axis=1, keepdims=True), margin / 8) + 1e-30
+        sd = np.maximum(x.std(axis=1, keepdims=True), margin / 4) + 1e-30
         z = (x - centre) / sd
         correlation = z @ z.T / z.shape[1]
         np.fill_diagonal(correlation, 1.0001 + len(x) / n**2)

@@ -10,7 +10,7 @@ from ridgewatch.engine.tenants import MEMORY
 # A window is the shortest run of buckets that has both this length and this many rows,
 # so busy segments are judged by time and sparse ones by count.
 LENGTHS = MINUTE * np.array([4, 10, 20, 40, 90, 240])
-LEAST_ROWS = np.array([5, 10, 16, 24, 32, 48])
+LEAST_ROWS = np.array([8, 12, 16, 24, 32, 48])
 LONGEST_PAUSE = 10 * MINUTE  # a gap counts for no more than this in a window's duration
 
 # The rows of `sums`. Each channel then has two: its weight, and its weighted score.

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ridgewatch.engine import explanation, samples, sentences, timelines
 from ridgewatch.engine.alarms import REMAINDER, Alarm
+from ridgewatch.engine.knowledge import successes
 from ridgewatch.engine.rows import NO_TEXT, Rows
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
@@ -15,9 +16,13 @@ from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
 from ridgewatch.records import Incident, Mark, moment
 
+KNOWN_ROWS = 100  # before then, unfamiliar requests are simply the next thing to learn
+LEAST_HITS = 5  # a few slow requests are for the list of suspects, not for a page
 OTHER_ROWS = 5  # of other tenants, to tell one tenant's trouble from everyone's
+LONE_TENANT = 5.0  # standard deviations of a tenant's luck that one must exceed when there are no others
 FAILURE_FACTOR = 1.5  # failures must be this many times the expected, however many that is
 DEPLOY_BEFORE, DEPLOY_AFTER = 2 * HOUR, 5 * MINUTE  # around the onset, which is an estimate
+FADED = 0.5  # of the change last reported
 LEAD_IN = HOUR  # of a timeline, before the onset
 
 
@@ -39,7 +44,13 @@ class Witness:
     def confirms(self, rule: Rule, channel: int, start: int, end: int, threshold: float) -> bool:
         plan, segment, target = self.context.plan, self.segment, rule.target
         if target is None or rule.kind == "spend":
-            return True
+            territory = segment.known.territory
+            if segment.known.rows < KNOWN_ROWS or territory is None:
+                return False
+            rows = successes(plan, self.rows(int(segment.buckets.start[start]), end))
+            return target is not None or bool(
+                (~territory.survey(rows)[0]).sum() > REMAINDER * threshold * len(rows)
+            )
         if target == plan.failure:
             totals = segment.buckets.totals[target, :, start : end + 1].sum(axis=1)
             return (
@@ -61,13 +72,21 @@ class Witness:
         if channel == plan.tail(target):
             # When everything is slower, more requests pass the tail's mark; that is the main channel's case.
             score = (residual - max(middle(residual), 0) > baseline.tail).astype(float)
-            if score.sum() < (residual > baseline.tail).sum() / 2:
+            if (
+                score.sum() < (residual > baseline.tail).sum() / 2
+                or score.mean() * _count(segment, start, end) < LEAST_HITS
+            ):
                 return False
         else:
             score = residual.clip(-baseline.clip, baseline.clip)
-        return _is_widespread(
-            rows.tenant, rule.sign * (score - segment.known.usual_level(plan)[channel]), threshold
-        )
+        score = rule.sign * (score - segment.known.usual_level(plan)[channel])
+        # The window was scored by the knowledge of its time; today's may explain it.
+        still = score.mean() + 2 * score.std() / len(score) ** 0.5 > REMAINDER * threshold
+        correlation = segment.known.learners[target].correlation.value * (not baseline.exact)
+        widespread = _is_widespread(rows.tenant, score, threshold, correlation)
+        if widespread is None:
+            widespread = rule.sign * middle(residual) > LONE_TENANT * baseline.noise * correlation**0.5
+        return bool(still and widespread)
 
     def opened(self, rule: Rule, alarm: Alarm, onset: int, end: int) -> None:
         segment, buckets = self.segment, self.segment.buckets
@@ -135,9 +154,13 @@ class Witness:
         start = max(alarm.onset, alarm.since)
         # The onset's own minute is partly normal, so it is left out once there are others.
         first = int(segment.buckets.start.searchsorted(start))
-        if first < end - 1 and segment.buckets.start[first] == start:
+        if (
+            first < end - 1
+            and segment.buckets.start[first] == start
+            and segment.buckets.stop[end] - segment.buckets.stop[first] >= 10
+        ):
             first, start = first + 1, int(segment.buckets.stop[first])
-        rows = self.rows(start, end)
+        rows, before = self.rows(start, end), incident
         if t is None:
             incident, finding = explanation.extrapolation(plan, segment, incident, rows)
         elif rule.kind == "spend":
@@ -146,9 +169,9 @@ class Witness:
             totals = segment.buckets.totals[t, :, first : end + 1].sum(axis=1, dtype=float)
             incident, finding = explanation.failure(plan, segment, incident, t, rows, totals)
         else:
-            incident, finding = explanation.amount(
-                plan, segment, incident, t, rows, alarm.lead == plan.tail(t)
-            )
+            incident, finding = explanation.amount(plan, segment, incident, t, rows)
+        if alarm.finding and rule.sign * incident.change < FADED * rule.sign * before.change:
+            incident, finding = before, ""  # it is ending; the record keeps what it was
         incident = replace(incident, deploy=self._deploy(incident))
         if finding:
             alarm.finding = finding + sentences.circumstances(incident)
@@ -164,11 +187,18 @@ class Witness:
         return min(near, key=lambda mark: abs(gap(mark)), default=None)
 
 
-def _is_widespread(tenant: Array, score: Array, threshold: float) -> bool:
-    """Whether the change also shows without the tenant that adds most to it."""
+def _count(segment: Segment, start: int, end: int) -> int:
+    return int(segment.buckets.stop[end] - segment.buckets.start[start])
+
+
+def _is_widespread(tenant: Array, score: Array, threshold: float, correlation: float) -> bool | None:
+    """Whether the change also shows without the tenant that adds most to it; None if it is alone."""
     tenants, at = np.unique(tenant, return_inverse=True)
-    top = np.where(tenants == NO_TEXT, -np.inf, np.bincount(at, score)).argmax()
-    others = score[at != top]
-    if len(others) < OTHER_ROWS or tenants[top] == NO_TEXT:
+    count, sums, named = np.bincount(at), np.bincount(at, score), tenants != NO_TEXT
+    if not named.any():
         return True
-    return bool(others.mean() >= REMAINDER * min(threshold, score.mean()))
+    weight = np.where(named, 1 / (1 + correlation * (count - 1)), 1)
+    weight[np.where(named, weight * sums, -np.inf).argmax()] = 0
+    if count[weight > 0].sum() < OTHER_ROWS:
+        return None
+    return bool(weight @ sums / (weight @ count) >= REMAINDER * min(threshold, score.mean()))
