@@ -151,11 +151,13 @@ def timeline(line: Timeline, unit: Unit, incidents: Iterable[Incident]) -> Marku
 def drift(history: Sequence[Point], line: Timeline, incidents: Iterable[Incident]) -> Markup:
     """The distance from expected. The scale spans at least ±10%, so that calm looks calm."""
     # The history ends where rows are still held back from learning, which is where an open incident lies.
-    latest = (period for period in pooled(line, HISTORY_STEP) if period[0] > history[-1][0])
+    latest = (period for period in pooled(line, HISTORY_STEP) if not history or period[0] > history[-1][0])
     history = [
         *history,
         *((at, observed / expected - 1) for at, observed, expected in latest if expected > 0),
     ]
+    if not history:
+        return Markup()
     chart, x = over_time([at for at, _ in history], incidents)
     add_curve(chart, history, "drift")
     return draw(chart, x, linear([-0.1, 0.1, *(value for _, value in history)], signed), "Drift over time")

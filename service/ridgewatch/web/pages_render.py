@@ -1,5 +1,6 @@
 """The templates and the words that they may use, for the daemon's pages and for the report."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,7 +18,6 @@ from ridgewatch.records import (
     Incident,
     SegmentDetail,
     TargetDetail,
-    Unit,
     digest,
     segment_id,
     segment_label,
@@ -122,6 +122,9 @@ def moved(cause: Cause, incident: Incident) -> tuple[str, str, str]:
         return words.number(cause.before), words.number(cause.after), "mean per request"
     if "=" in cause.term.partition("(")[0]:
         return words.amount(cause.before, unit), words.amount(cause.after, unit), "mean of this slice"
+    if unit == "log_odds" and cause.term == words.INTERCEPT:
+        before, after = (words.percent((1 + math.tanh(odds / 2)) / 2) for odds in (cause.before, cause.after))
+        return before, after, "the chance that any request fails"
     before, per = words.rate_parts(cause.before, unit, cause.term)
     return before, words.rate_parts(cause.after, unit, cause.term)[0], per
 

@@ -35,13 +35,15 @@ MEANINGS: dict[Kind, str] = {
 RESOLUTIONS = {
     "recovered": "recovered",
     "accepted": "accepted as the new normal",
-    "expired": "ended by itself",
+    "expired": "expired without recovering",
     "superseded": "superseded",
 }
 
 
 def signed(ratio: float) -> str:
-    """A change, such as "+31%"."""
+    """A change, such as "+31%"; from tenfold, such as "×12"."""
+    if ratio >= 9:
+        return f"×{words.number(1 + ratio)}"
     ratio = round(ratio, 3)
     return f"{'+' if ratio > 0 else '−' if ratio < 0 else ''}{words.percent(abs(ratio))}"
 
@@ -75,7 +77,7 @@ def notes(monitor: MonitorStatus) -> list[str]:
     """What keeps a monitor from seeing all of its traffic."""
     said = list(monitor.notes)
     if monitor.rejected > NOTABLE_SHARE * monitor.accepted:
-        said.append(f"{count(monitor.rejected, 'row')} rejected so far. The last: {monitor.last_rejection}")
+        said.append(f"{count(monitor.rejected, 'row')} rejected so far. {monitor.last_rejection or ''}")
     if monitor.late > NOTABLE_SHARE * monitor.accepted:
         said.append(f"{count(monitor.late, 'row')} came too late to count.")
     if monitor.evaluated_at and (datetime.now(UTC) - monitor.evaluated_at).total_seconds() > STALLED_SECONDS:
@@ -101,7 +103,8 @@ class Row:
     incidents: Sequence[Incident]
 
     def severity(self, target: str) -> Severity | None:
-        return next((incident.severity for incident in self.incidents if incident.target == target), None)
+        """Of the worst incident that shows in the target's drift, as spend does not."""
+        return next((i.severity for i in self.incidents if i.target == target and i.kind != "spend"), None)
 
     @property
     def targets(self) -> list[str]:

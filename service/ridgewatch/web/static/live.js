@@ -7,7 +7,7 @@ document.addEventListener("submit", (event) => {
 });
 
 function inUse(main) {
-  const scrolled = [...main.querySelectorAll(".scroll, pre")].some((box) => box.scrollLeft > 0);
+  const scrolled = [...main.querySelectorAll(".scroll")].some((box) => box.scrollLeft > 0);
   return scrolled || main.querySelector(":focus-visible") || !getSelection().isCollapsed;
 }
 
