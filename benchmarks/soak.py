@@ -71,9 +71,10 @@ def flood(folder, _):
                 f"m{n}" for n in range(5)
             }
 
-        status = daemon.settle(300)["llm"]
+        daemon.settle(300)
         wait_for(paged, 120)
-        assert daemon.value("ridgewatch_events_over_limit_total") == status["over_limit"] > 0.99 * FLOOD
+        assert daemon.value("ridgewatch_events_over_limit_total") > 0.99 * FLOOD
+        assert daemon.value("ridgewatch_segment_capped", segment="m0", field="region")
         result = f"{load.memory(daemon.process.pid):.0f} MB at most; the 5 real models still paged"
     load.row("A million distinct models, then tenants and regions", result, "", "", "500 MB")
 

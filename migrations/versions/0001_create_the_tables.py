@@ -140,3 +140,6 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("monitor_id", "name"),
     )
+    if op.get_bind().dialect.name == "postgresql":  # compressing these would take longer than writing them
+        op.execute("ALTER TABLE inbox ALTER payload SET STORAGE EXTERNAL")
+        op.execute("ALTER TABLE state ALTER value SET STORAGE EXTERNAL")

@@ -4,12 +4,15 @@ import gc
 import logging
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from threading import Event, Thread
 
+import pyarrow as pa
+from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from ridgewatch.config import Config
@@ -48,7 +51,7 @@ def serve(config: Config, settings: Settings, ready: Callable[[str], object] | N
         # uvicorn raises the signal again once it has stopped; with its own handler there, the cleanup runs.
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, web.handle_exit))
-        gc.freeze()  # what was imported never needs collecting
+        _tune_runtime()
 
         log.info("Watching %s at %s, with %s", ", ".join(config.monitors), url, database.name)
         if ready:
@@ -71,9 +74,16 @@ def _jobs(processor: Processor, reader: Reader) -> Iterator[Callable[[], None]]:
 
     scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
     for job, seconds in ((process, PROCESS_EVERY), (reader.refresh, REFRESH_EVERY), (sweep, SWEEP_EVERY)):
-        first = datetime.now(UTC)
+        name = job.__name__
+        scheduler.add_executor(ThreadPoolExecutor(1), name)  # each thread keeps the memory that it has used
         scheduler.add_job(
-            _patiently, "interval", [job], id=job.__name__, seconds=seconds, next_run_time=first
+            _patiently,
+            "interval",
+            [job],
+            id=name,
+            executor=name,
+            seconds=seconds,
+            next_run_time=datetime.now(UTC),
         )
     scheduler.start()
     try:
@@ -89,6 +99,14 @@ def _jobs(processor: Processor, reader: Reader) -> Iterator[Callable[[], None]]:
 def _patiently(job: Callable[[], None]) -> None:
     with suppress(Unavailable):  # the database has logged it, and the next run tries again
         job()
+
+
+def _tune_runtime() -> None:
+    # The event loop takes the GIL anew for each request, and would wait 5 ms for it while an engine works.
+    sys.setswitchinterval(0.0003)
+    gc.freeze()  # what was imported never needs collecting
+    gc.set_threshold(20_000)
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own keeps what a burst has used
 
 
 def _set_up_logging(level: str) -> None:

@@ -16,7 +16,7 @@ from ridgewatch.store.registry import Hold, swap
 from ridgewatch.store.tables import inbox, monitors, state
 from ridgewatch.store.tallies import Tally
 
-MAX_PASS_EVENTS = 250_000  # bounds the memory and the length of a pass
+MAX_PASS_EVENTS = 100_000  # bounds the memory and the length of a pass
 MAX_PASS_ENTRIES = 2_000
 MAX_PARAMETERS = 5_000  # of one statement; the databases allow some 30,000
 DAY = 86_400

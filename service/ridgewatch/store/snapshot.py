@@ -3,12 +3,14 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, Row, Select, func, select
 
 from ridgewatch.config import Config
+from ridgewatch.errors import listed
 from ridgewatch.records import Incident, Mark, SegmentReport, moment, segment_label
 from ridgewatch.store import tables, tallies
 from ridgewatch.store.ledger import DAY
@@ -33,6 +35,10 @@ class Verdicts:
     reports: list[SegmentReport]
     incidents: list[Incident]  # the open ones, newest first
     marks: list[Mark]
+
+    @cached_property
+    def capped(self) -> list[str]:
+        return sorted({field for report in self.reports for field in report.capped})
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,10 @@ def take(connection: Connection, config: Config, ids: Mapping[str, int], last: S
         status.accepted = status.processed + status.backlog + status.superseded
         if current.changed is not None and current.created_at > snapshot.at - DAY:
             status.notes.append(relearning(current.changed, current.created_at))
+        if verdicts.capped:
+            status.notes.append(
+                f"Too many distinct values of {listed(verdicts.capped)} to tell them all apart."
+            )
         _add_tallies(status, [row for row in totals if row.monitor_id in definitions], snapshot.at)
         snapshot.monitors[name], snapshot.verdicts[name] = status, verdicts
     return snapshot

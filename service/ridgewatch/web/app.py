@@ -66,11 +66,13 @@ def _health(context: Context) -> APIRouter:
     router = APIRouter(default_response_class=PlainTextResponse)
     exposition, renderer = Exposition(context.reader, context.refused), ThreadPoolExecutor(1, "metrics")
 
+    @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def healthz() -> str:
         """The process is alive."""
         return "ok\n"
 
+    @router.head("/readyz", include_in_schema=False)
     @router.get("/readyz", responses={503: {"description": "It cannot.", "content": {"text/plain": {}}}})
     async def readyz() -> Response:
         """This replica can store events."""

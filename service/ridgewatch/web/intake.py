@@ -23,6 +23,7 @@ MAX_IN_FLIGHT = 2 * MAX_BODY  # bytes of all the bodies not yet stored
 MAX_WAITING = 10_000  # requests
 MAX_BACKLOG = 2_000_000  # events of one monitor in the inbox
 INLINE = 256 << 10  # a body up to this size is decoded in about a millisecond, without a thread
+LINGER = 0.005  # seconds, at most
 BODY_TIMEOUT = 60  # seconds
 COMMIT_TIMEOUT = 8  # seconds; within the 10 that OpenTelemetry's SDK waits
 
@@ -83,6 +84,7 @@ class Intake:
     async def _flush(self) -> None:
         loop = asyncio.get_running_loop()
         while self._posts:
+            await self._gather()
             posts, waiters, self._posts, self._waiters = self._posts, self._waiters, [], []
             commit = loop.run_in_executor(self._writer, self._commit, posts)
             await asyncio.wait([commit], timeout=COMMIT_TIMEOUT)
@@ -94,6 +96,14 @@ class Intake:
             await commit
             self._hung = False
         self._flushing = None
+
+    async def _gather(self) -> None:
+        """Let requests that are already arriving join the group: a commit costs as much as ten of them."""
+        deadline, size = time.monotonic() + LINGER, 0
+        while len(self._posts) > size and time.monotonic() < deadline:
+            size = len(self._posts)
+            for _ in range(3):  # turns of the loop from a socket to `store`
+                await asyncio.sleep(0)
 
     def _commit(self, posts: list[Post]) -> list[Exception | None]:
         try:

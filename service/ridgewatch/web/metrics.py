@@ -28,6 +28,7 @@ HELP = {  # a name that ends in _total is a counter, and any other a gauge
     "target_state": "1 for the target's state: learning, watching or no_data.",
     "segment_state": "1 for the segment's state: learning, watching or no_data.",
     "segment_info": "The id and the `by` fields of a segment.",
+    "segment_capped": "1 for a slice or category that has more values than the segment tells apart.",
     "extrapolation_ratio": "The share of recent requests that lie where the fit has no data.",
     "segment_events_total": "Events that the segment has taken.",
     "segment_last_event_timestamp_seconds": "The time of the segment's newest event.",
@@ -154,6 +155,8 @@ def _add_segment(families: Families, labels: dict[str, str], report: SegmentRepo
     families.add("segment_events_total", labels, report.events)
     families.add("segment_last_event_timestamp_seconds", labels, report.newest_at.timestamp())
     families.add("extrapolation_ratio", labels, report.extrapolation)
+    for field in report.capped:
+        families.add("segment_capped", labels | {"field": field}, 1)
     for name, target in report.targets.items():
         of_target = labels | {"target": name}
         mean, total = ("share", "failures") if target.unit == "log_odds" else (target.unit, target.unit)
