@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.servers"] if Path(__file__).with_name("servers.py").exists() else []
+pytest_plugins = ["tests.servers"]
 
 
 @pytest.fixture(scope="session")
