@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from ._online import working_response as working_response
     from ._penalised import Path as Path
     from ._penalised import PenalisedFit as PenalisedFit
+    from ._report import Report as Report
     from ._ridge import ridge as ridge
     from ._ridge import ridge_cv as ridge_cv
     from ._ridge import ridge_path as ridge_path
@@ -67,6 +68,7 @@ _EXPORTS = {
     "_ols": ("OLSFit", "ols"),
     "_online": ("IncrementalLogistic", "logistic_moments", "working_response"),
     "_penalised": ("Path", "PenalisedFit"),
+    "_report": ("Report",),
     "_ridge": ("ridge", "ridge_cv", "ridge_path"),
     "_spectrum": ("ridge_loo",),
     "_validation": ("CrossValidation", "cross_validate", "f_test", "lr_test"),

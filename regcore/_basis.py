@@ -23,8 +23,10 @@ def project(T: Array, block: Array) -> Array:
 
 def projections(data: Data, T: Array) -> Iterator[tuple[slice, Array]]:
     """`project` for each block of the data."""
-    for rows, block in data.blocks():
-        yield rows, project(T, block)
+    if data.whole is not None:
+        yield slice(0, data.n), T.T @ data.whole.T
+    else:
+        yield from ((rows, project(T, block)) for rows, block in data.blocks())
 
 
 def leverages(data: Data, T: Array) -> Array:
@@ -74,20 +76,16 @@ class Basis:
     @classmethod
     def of(cls, root: Root, penalty: Array | None = None) -> Basis:
         """The basis of the root's rows; with a penalty for each column, that of AᵀWA + diag(penalty)."""
-        R, noise = root.R, root.noise()[:-1]
+        R, noise = root.R, root.noise[:-1]
         k, first = len(noise), int(not root.terms.intercept)
         if penalty is not None:
             R = triangle(np.vstack([R, np.sqrt(penalty)[:, None] * np.eye(k, k + 1)]))
-        T: Array | None = None
-        if not first and len(R) >= k and (np.abs(R.diagonal()[:k]) > noise).all():
-            T = np.asarray(np.linalg.inv(R[:k, :k]), dtype=float)
-        if T is not None and (noise @ np.abs(T)).max() < 1:
-            kept, aliases, effects = np.ones(k, dtype=bool), np.empty((k, 0)), R[:k, -1]
-        else:
-            Q, T, kept, aliases = _eliminate(R[:, :-1], noise, range(first, k))
-            effects = Q @ R[:, -1]
-        inflation = np.einsum("ij,ij->j", R, R)[:-1] @ np.einsum("ij,ij->i", T, T)
-        return cls(T, kept, aliases, effects, float(inflation))
+        elif not first and root.inverse is not None and (noise @ np.abs(root.inverse)).max() < 1:
+            return cls(root.inverse, np.ones(k, dtype=bool), np.empty((k, 0)), R[:k, -1], root.inflation)
+        Q, T, kept, aliases = _eliminate(R[:, :-1], noise, range(first, k))
+        return cls(
+            T, kept, aliases, Q @ R[:, -1], float(np.square(R).sum(axis=0)[:-1] @ np.square(T).sum(axis=1))
+        )
 
     @property
     def rank(self) -> int:

@@ -40,7 +40,7 @@ class Covariance:
 
     def variances(self, Q: Array) -> Array:
         """The variances of the combinations whose coordinates are Q's columns."""
-        variances: Array = np.maximum(np.einsum("ij,ij->j", self.M @ Q, Q), 0.0)
+        variances: Array = np.abs((self.M @ Q * Q).sum(axis=0))
         return variances
 
     def __str__(self) -> str:
@@ -103,6 +103,10 @@ class Estimator:
 
 
 def _clustered(data: Data, T: Array, scores: Array, codes: Index, count: int) -> Array:
+    if data.whole is not None:
+        # On so few rows, building a sparse matrix would take longer than the sums.
+        S = np.array([np.bincount(codes, column) for column in data.whole.T * scores]).T @ T
+        return S.T @ S
     from scipy.sparse import csc_array
 
     sums = np.zeros((count, len(T) - 1))

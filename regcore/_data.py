@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,13 +24,24 @@ def _sample(X: Any) -> Array:
     return rows
 
 
+def _origin(X: Array, always: bool) -> Array:
+    """About the median of each column. Being one of its values, it makes a constant column exactly zero."""
+    ordered = np.sort(_sample(X), axis=0)
+    n = len(ordered)
+    middle = ordered[n // 2]
+    # A shift costs a pass over X, and gains under two digits when no column lies far from zero.
+    if always or (np.abs(middle) / 3 + ordered[n // 4] > ordered[3 * n // 4]).any():
+        return np.where(np.isfinite(middle), middle, 0.0)
+    return np.zeros(len(middle))
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """Checked rows of positive weight.
 
-    Solvers see the matrix A = [1, X − origin], which is never built whole, and coefficients θ for its
-    columns. The shift is what keeps a column such as epoch seconds accurate. A model with no intercept
-    has a zero origin and leaves θ₀ at 0.
+    Solvers see the matrix A = [1, X − origin], and coefficients θ for its columns. The shift is what keeps a
+    column such as epoch seconds accurate. A model with no intercept has a zero origin and leaves θ₀ at 0.
+    A is built `whole` only if it fits in one block; a larger X is not copied, and has a `fingerprint`.
 
     `kept` holds these rows' positions among the `given` rows, unless they are all of them, and `rows`
     their positions in the user's table.
@@ -44,7 +56,8 @@ class Data:
     given: int
     kept: Index | None
     rows: Index | None
-    fingerprint: bytes
+    fingerprint: bytes = b""
+    whole: Array | None = None
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any = None, intercept: bool = True) -> Data:
@@ -78,19 +91,23 @@ class Data:
         if not p and not terms.intercept:
             raise ValueError("there is nothing to fit: no features and no intercept")
         require_finite(y, terms.response, rows)
-        origin, y_origin, fingerprint = np.zeros(p), 0.0, b""
+        origin, y_origin, fingerprint, whole = np.zeros(p), 0.0, b"", None
         if terms.intercept:
-            y_origin = float(np.sort(_sample(y))[len(_sample(y)) // 2])
+            ordered = np.sort(_sample(y))
+            y_origin = float(ordered[len(ordered) // 2])
         if is_sparse(X):
             X = X.copy()
+        elif X.size + len(X) <= _BLOCK:
+            X, origin = X.copy(), _origin(X, always=True) if terms.intercept else origin
+            whole = np.empty((len(X), p + 1), order="F")
+            whole[:, 0] = 1.0
+            np.subtract(X.T, origin[:, None], out=whole.T[1:])
         else:
-            X = X.copy() if X.size <= _BLOCK else X
-            fingerprint, ordered = _sample(X).tobytes(), np.sort(_sample(X), axis=0)
-            low, middle, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
-            # A shift costs a pass over X, and gains under two digits when no column lies far from zero.
-            if terms.intercept and (X.size <= _BLOCK or (np.abs(middle) / 3 + low > high).any()):
-                origin = np.where(np.isfinite(middle), middle, 0.0)
-        return cls(X, frozen(y), w, terms, origin, y_origin, given, kept, rows, fingerprint)
+            fingerprint, origin = (
+                _sample(X).tobytes(),
+                _origin(X, always=False) if terms.intercept else origin,
+            )
+        return cls(X, frozen(y), w, terms, origin, y_origin, given, kept, rows, fingerprint, whole)
 
     @property
     def n(self) -> int:
@@ -119,7 +136,9 @@ class Data:
         """Some of the rows, about the same origin."""
         weights = None if self.weights is None else self.weights[rows]
         X, y = self.X[rows], self.y[rows]
-        return replace(self, X=X, y=y, weights=weights, rows=self.positions[rows], fingerprint=b"")
+        return replace(
+            self, X=X, y=y, weights=weights, rows=self.positions[rows], fingerprint=b"", whole=None
+        )
 
     def dense(self) -> Array:
         """X − origin, whole."""
@@ -131,7 +150,7 @@ class Data:
         X, p = self.X, len(self.origin)
         size = max(_BLOCK // (p + 1), 1024, least)
         if size >= self.n:
-            yield slice(0, self.n), self.dense()
+            yield slice(0, self.n), self.dense() if self.whole is None else self.whole[:, 1:]
             return
         shift = buffer = None
         if self.origin.any():
@@ -148,6 +167,8 @@ class Data:
 
     def times(self, theta: Array) -> Array:
         """Aθ."""
+        if self.whole is not None:
+            return self.whole @ theta
         if self.origin.any():
             product: Array = np.empty(self.n)
             for rows, block in self.blocks():
@@ -159,33 +180,35 @@ class Data:
 
     def transposed_times(self, values: Array) -> Array:
         """Aᵀv."""
+        if self.whole is not None:
+            return values @ self.whole
         if not self.origin.any():
             return np.concatenate([[values.sum()], self.X.T @ values])
         return np.concatenate([[values.sum()], sum(values[rows] @ block for rows, block in self.blocks())])
 
     def gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
         """AᵀWA and Aᵀv, in one pass."""
-        k = len(self.origin) + 1
-        inner, edges = np.zeros((k - 1, k - 1)), np.zeros((2, k - 1))
-        ones = None
         with np.errstate(invalid="ignore", over="ignore"):
-            for rows, block in self.blocks():
-                if weights is None:
-                    ones = np.ones(len(block)) if ones is None else ones
-                    edges[0] += ones[: len(block)] @ block
-                    edges[1] += values[rows] @ block
-                else:
-                    edges[0] += weights[rows] @ block
-                    edges[1] += values[rows] @ block
-                    block = block * np.sqrt(weights[rows])[:, None]
-                inner += block.T @ block
-        if not np.isfinite(inner).all():
+            if (A := self.whole) is None:
+                gram, cross = self._blocked_gram(weights, values)
+            else:
+                gram, cross = (A.T if weights is None else A.T * weights) @ A, values @ A
+        if not math.isfinite(gram.trace()):
             self.refuse_not_finite()
-        gram = np.empty((k, k))
-        gram[0, 0] = self.n if weights is None else weights.sum()
-        gram[0, 1:] = gram[1:, 0] = edges[0]
-        gram[1:, 1:] = inner
-        return gram, np.concatenate([[values.sum()], edges[1]])
+        return gram, cross
+
+    def _blocked_gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
+        p, w = len(self.origin), self.w if weights is None else weights
+        inner, edge, cross = np.zeros((p, p)), np.zeros(p), np.zeros(p)
+        for rows, block in self.blocks():
+            edge += w[rows] @ block
+            cross += values[rows] @ block
+            if weights is not None:
+                block = block * np.sqrt(w[rows])[:, None]
+            inner += block.T @ block
+        gram = np.empty((p + 1, p + 1))
+        gram[0, 0], gram[0, 1:], gram[1:, 0], gram[1:, 1:] = w.sum(), edge, edge, inner
+        return gram, np.concatenate([[values.sum()], cross])
 
     def column(self, j: int) -> Array:
         """One column of X."""

@@ -67,6 +67,13 @@ def _reads(terms: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> dict[
     return uses
 
 
+def _seconds(column: pd.Series[Any]) -> Array:
+    """Durations in seconds, and times in seconds since 1970, UTC unless they say otherwise."""
+    if column.dtype.kind == "M":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return np.asarray(column.to_numpy() / np.timedelta64(1, "s"), dtype=float)
+
+
 def _plain(frame: pd.DataFrame, uses: Mapping[str, set[str]]) -> pd.DataFrame:
     """The used columns, in the types that formulaic handles correctly."""
     columns: dict[str, Any] = {}
@@ -75,11 +82,7 @@ def _plain(frame: pd.DataFrame, uses: Mapping[str, set[str]]) -> pd.DataFrame:
         if isinstance(column.dtype, pd.CategoricalDtype):
             columns[name] = column.cat.remove_unused_categories().array
         elif column.dtype.kind in "mM":
-            if "plain" in use:
-                raise ValueError(
-                    f"{name} holds times; convert it to a number, such as seconds, or to a category"
-                )
-            columns[name] = column.array
+            columns[name] = _seconds(column) if use == {"plain"} else column.array
         elif column.dtype.kind not in "biuf":
             columns[name] = pd.Series(column.to_numpy(object, na_value=np.nan), dtype=object)
         elif column.hasnans or (column.dtype.kind in "iu" and "arithmetic" in use):
@@ -92,7 +95,7 @@ def _plain(frame: pd.DataFrame, uses: Mapping[str, set[str]]) -> pd.DataFrame:
 
 def _evaluated(formula: Any, table: pd.DataFrame, context: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The model matrices, and each factor's values."""
-    materializer = PandasMaterializer(table, context=context)
+    materializer = PandasMaterializer(table, context={"sqrt": np.sqrt, "log1p": np.log1p, **context})
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             # New categories, and values such as log(0), are reported by row instead.
@@ -187,14 +190,22 @@ def _usable(used: pd.DataFrame, per_row: pd.DataFrame, missing: str) -> Index:
     return rows
 
 
-def _require_few_levels(table: pd.DataFrame, uses: Mapping[str, set[str]]) -> None:
+def _require_real_categories(table: pd.DataFrame, uses: Mapping[str, set[str]]) -> None:
+    """Refuse a column that would become dummies by accident."""
     for name, use in uses.items():
-        categorical = "category" in use or ("plain" in use and table[name].dtype.kind not in "biuf")
-        if categorical and (count := table[name].nunique()) > _MOST_LEVELS:
+        text = "plain" in use and table[name].dtype == object
+        if not (text or "category" in use or isinstance(table[name].dtype, pd.CategoricalDtype)):
+            continue
+        levels, mend = pd.Series(table[name].unique()), f"if it is a category, write C({name})"
+        if text and (words := pd.to_numeric(levels, errors="coerce").isna()).mean() < 0.5:
+            example = levels[words.argmax()]
             raise ValueError(
-                f"{name} has {count:,} categories, and the limit is {_MOST_LEVELS:,}; "
-                "is it an id, or numbers held as text?"
+                f"{name} is mostly numbers, but holds text such as {example!r}; mend that or, {mend}"
             )
+        if text and len(levels) > max(20, len(table) / 2):
+            raise ValueError(f"{name} is text that differs in most rows, such as {levels[0]!r}; {mend}")
+        if len(levels) > _MOST_LEVELS:
+            raise ValueError(f"{name} has {len(levels):,} categories, and the limit is {_MOST_LEVELS:,}")
 
 
 def design(
@@ -211,7 +222,7 @@ def design(
     used, per_row = frame[list(uses)], _per_row(frame, options)
     rows = _usable(used, per_row, missing)
     table = _plain(used.iloc[rows], uses)
-    _require_few_levels(table, uses)
+    _require_real_categories(table, uses)
     matrices, factors = _evaluated(parsed, table, context)
     spec, response = matrices.rhs.model_spec, str(parsed.lhs[0])
     if _levels(matrices.lhs.model_spec) or matrices.lhs.shape[1] != 1:

@@ -41,7 +41,7 @@ _KINDS = {
     ),
     "spread": (
         "Classical standard errors and prediction intervals are wrong; the coefficients stay unbiased.",
-        'Use cov="HC3" for the errors. For prediction intervals, give weights or fit the log of the response.',
+        'Use cov="HC3" for the errors. For prediction intervals, give weights or fit the response\'s log.',
     ),
     "influence": (
         "The coefficients rest on those rows, and the standard errors do not show it.",
@@ -212,7 +212,7 @@ def _normality(fit: OLSFit) -> Iterator[Finding]:
     if test.p_value < _LEVEL and (abs(skewness) > 0.5 or abs(excess) > 1):
         yield _finding(
             "normality",
-            f"The errors are not normal (skewness {skewness:.2g}, excess kurtosis {excess:.2g}; "
+            f"The errors are not normal (skewness {skewness:,.1f}, excess kurtosis {excess:,.1f}; "
             f"Jarque–Bera, {p_text(test.p_value)}).",
         )
 
@@ -227,16 +227,14 @@ def _outliers(fit: OLSFit) -> Index:
 
 def _least_squares(fit: OLSFit) -> Iterator[Finding]:
     data, outliers = fit._rows, _outliers(fit)
+    set_aside = 0 < len(outliers) <= 3
     if len(outliers):
         worst = abs(fit.studentized_residuals[outliers[0]])
-        yield _about_rows(
-            "outliers",
-            data,
-            outliers,
-            f"Outlying responses lie up to {worst:,.1f} standard deviations from the fit",
-        )
-    if 0 < len(outliers) <= 3:
-        # A stray row or two would trip every other test, so those are run without them.
+        problem = f"Some responses are outliers, up to {worst:,.1f} standard deviations from the fit"
+        problem += ", and are left out of the other checks" * set_aside
+        yield _about_rows("outliers", data, outliers, problem)
+    if set_aside:
+        # A stray row or two would trip every other test.
         rest, codes = np.delete(np.arange(data.n), outliers), fit._estimator.codes
         estimator = replace(fit._estimator, codes=None if codes is None else codes[rest])
         data = data.take(rest)

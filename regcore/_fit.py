@@ -121,12 +121,12 @@ class Fit(ABC):
     @cached_property
     def p_values(self) -> Array:
         """Two-sided p-values for each coefficient being zero."""
-        return frozen(two_sided(self.statistics, self._covariance.df))
+        return frozen(two_sided(self.statistics, self._test_df))
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Confidence intervals: a row of lower and upper limit for each coefficient."""
         self._require_unbiased()
-        return interval(self.coef, self.se, self._covariance.df, level)
+        return interval(self.coef, self.se, self._test_df, level)
 
     def wald_test(self, hypothesis: Any, value: Any = 0.0) -> Hypothesis:
         """The χ² test of linear constraints, under the fit's covariance.
@@ -142,7 +142,7 @@ class Fit(ABC):
         statistic, count, reason = self._wald(hypothesis, value)
         if reason:
             return Hypothesis("F", reason=reason)
-        return Hypothesis.f("F", statistic / count, count, self._covariance.df)
+        return Hypothesis.f("F", statistic / count, count, self._test_df)
 
     @cached_property
     def standardized_coef(self) -> Array:
@@ -170,7 +170,7 @@ class Fit(ABC):
     def conf_band(self, X: Any, level: float = 0.95) -> Array:
         """Confidence intervals for the expected y of new rows: a lower and upper limit for each."""
         centre, variance = self._predicted(X)
-        return self._mean(interval(centre, np.sqrt(variance), self._covariance.df, level))
+        return self._mean(interval(centre, np.sqrt(variance), self._test_df, level))
 
     def extrapolation(self, X: Any) -> Extrapolation:
         """Which new rows lie where the fit had no data, and why."""
@@ -242,17 +242,24 @@ class Fit(ABC):
         return self._known_covariance
 
     @property
+    def _test_df(self) -> float:
+        self._require_unbiased()
+        return self._covariance.df
+
+    @property
     def _coordinates(self) -> Array:
         """Each coefficient as a combination of the covariance's coordinates."""
         return self._unshifted(self._covariance.T)
 
     def _unshifted(self, T: Array) -> Array:
         """Rows for the intercept at zero and the slopes, from rows for θ."""
-        return np.vstack([T[0] - self._origin @ T[1:], T[1:]])
+        T = T.copy()
+        T[0] -= self._origin @ T[1:]
+        return T
 
     def _reported(self, values: Array) -> Array:
         """One entry for each coefficient, from one for each column of A."""
-        if self._kept is not None:
+        if self._kept is not None and self.df_model < len(self._kept):
             values = np.where(self._kept, values.T, np.nan).T
         return frozen(values[int(not self._terms.intercept) :])
 

@@ -36,12 +36,17 @@ class Hypothesis:
         p_value = special.fdtrc(df, df_resid, max(statistic, 0.0))
         return cls(name, float(statistic), float(p_value), (df, df_resid))
 
-    def __str__(self) -> str:
+    @property
+    def result(self) -> str:
+        """The figures, or the reason, in words."""
         if self.reason is not None:
-            return f"{self.name}: not computed, as {self.reason}"
+            return f"not computed, as {self.reason}"
         df = ", ".join(f"{value:.10g}" for value in self.df)
-        law = ("z", f"χ²({df})", f"F({df})")[len(self.df)]
-        return f"{self.name}: {law} = {self.statistic:.4g}, {p_text(self.p_value)}"
+        law = f"χ²({df})" if len(self.df) == 1 else f"F({df})"
+        return f"{law} = {self.statistic:.4g}, {p_text(self.p_value)}"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.result}"
 
 
 def p_text(p: float) -> str:

@@ -30,7 +30,7 @@ class Terms:
     @classmethod
     def numbered(cls, count: int, intercept: bool = True, response: str = "y") -> Terms:
         """Terms called x1, x2 and so on."""
-        return cls(tuple(f"x{j + 1}" for j in range(count)), intercept, response)
+        return cls(tuple([f"x{j + 1}" for j in range(count)]), intercept, response)
 
     def encode(self, X: Any) -> tuple[Any, dict[int, str]]:
         """New rows as a matrix, and for each row with an unknown category, what that is."""
@@ -63,6 +63,8 @@ def is_sparse(X: Any) -> bool:
 
 def numbers(values: Any, name: str) -> Array:
     """Values as floats, with NaN for the missing and masked ones."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values.astype(float, copy=False)
     if hasattr(values, "filled") and isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     frame = hasattr(values, "iloc") and values.ndim == 2
@@ -106,8 +108,8 @@ def require_finite(values: Array, name: str, rows: Index | None = None) -> None:
         at = int(finite.argmin())
         raise ValueError(
             f"{name} is {'NaN' if np.isnan(values[at]) else 'infinite'} at row "
-            f"{at if rows is None else rows[at]} (counting from 0; {np.count_nonzero(~finite)} not finite in all); "
-            "drop or fill such rows"
+            f"{at if rows is None else rows[at]} (counting from 0; "
+            f"{np.count_nonzero(~finite)} not finite in all); drop or fill such rows"
         )
 
 

@@ -27,7 +27,7 @@ def expit(eta: Array) -> Array:
 
 def bernoulli(eta: Array, y: Array) -> tuple[Array, Array]:
     """y − p and p·(1 − p), each accurate even when p is within rounding of 0 or 1."""
-    odds = np.exp(np.minimum(np.maximum(eta, -700.0), 700.0))
+    odds = np.exp(eta.clip(-700.0, 700.0))
     q = 1 / (1 + odds)
     p = np.multiply(odds, q, out=odds)
     return y * q - (1 - y) * p, p * q
@@ -98,15 +98,19 @@ def _curvature(data: Data, basis: Basis, penalty: Array, eta: Array) -> tuple[Ba
 
 def _climb(data: Data, basis: Basis, penalty: Array, theta: Array) -> Optimum:
     eta = data.times(theta)
-    for _ in range(200):
+    for steps in range(200):
         basis, T, M, score = _curvature(data, basis, penalty, eta)
         step = T @ (score - (penalty * theta) @ T)
         move = data.times(step)
-        if np.abs(move).max() < _SETTLED or (np.abs(move) < _SETTLED * np.maximum(np.abs(eta) - 30, 1)).all():
+        reach = np.abs(move).max()
+        # A row of extreme log-odds has no weight left, and its rounding error alone can exceed the limit.
+        if reach < _SETTLED or (
+            steps > 8 and (np.abs(move) < _SETTLED * np.maximum(np.abs(eta) - 30, 1)).all()
+        ):
             return Optimum(theta + step, eta + move, basis, T, M)
         share = damped(data, eta, move, penalty, theta, step)
         theta, eta = theta + share * step, eta + share * move
-        if not penalty.any():
+        if steps > 3 and reach > 0.1 and not penalty.any():
             refuse_separation(data, theta, eta)
             refuse_separation(data, step, move)
     raise ConvergenceError("the logistic fit did not converge; the data are nearly separated, so raise alpha")
@@ -133,9 +137,9 @@ def _head_start(data: Data, penalty: Array) -> Optimum | None:
     curvature = sample.weighted(bernoulli(start.eta, sample.y)[1]).sum() / share
     for _ in range(8):
         pull = -penalty * theta
-        with np.errstate(invalid="ignore"):
-            for rows, block in data.blocks():
-                residuals = data.y[rows] - expit(block @ theta[1:] + theta[0])
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows, block in data.blocks(least=4096):
+                residuals = data.y[rows] - 1 / (1 + np.exp(block @ -theta[1:] - theta[0]))
                 if data.weights is not None:
                     residuals *= data.weights[rows]
                 pull[0] += residuals.sum()

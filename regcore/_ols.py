@@ -60,7 +60,7 @@ class OLSFit(LinearFit):
     @cached_property
     def cooks_distance(self) -> Array:
         """How far dropping each row moves the coefficients; NaN at leverage 1."""
-        return frozen(self._standardised**2 * self.leverage / self._slack / self.df_model)
+        return frozen(self._standardised**2 * self.leverage / self._slack / max(self.df_model, 1))
 
     @cached_property
     def cv_r2(self) -> float:
@@ -121,22 +121,22 @@ def _refined(data: Data, basis: Basis, theta: Array) -> tuple[Array, Array]:
 
 def solve(root: Root, data: Data | None, estimator: Estimator = _CLASSICAL, warn: bool = False) -> OLSFit:
     """The least-squares fit of a root and, if they are at hand, its rows."""
-    basis, squares = Basis.of(root), root.squares(centred=False)
+    basis, y_length = Basis.of(root), float(root.lengths[-1])
     if warn:
         warn_redundant(basis.kept, root.terms)
     theta = basis.T @ basis.effects
     # Storing y, and adding up the terms that predict it, each leave a few ulps of error.
-    sizes = np.abs(theta) * np.sqrt(squares[:-1])
-    rounding = 2 * EPS * (math.sqrt(root.weight) * abs(root.y_origin) + sizes.sum())
+    size = float(np.abs(theta) @ root.lengths[:-1])
+    rounding = 2 * EPS * (math.sqrt(root.weight) * abs(root.y_origin) + size)
     if data is None:
         rss, residuals = float(root.rss(theta)), None
-        rounding += math.sqrt(4 * EPS * squares[-1])
+        rounding += math.sqrt(4 * EPS) * y_length
     else:
         residuals = data.times(-theta)
         residuals += data.y - root.y_origin
         rss = float(data.weighted(residuals) @ residuals)
         # The first solution is good to about eps·inflation, which matters if that is large or the noise tiny.
-        if basis.inflation > 1e5 or rss < 1e-12 * squares[-1]:
+        if basis.inflation > 1e5 or rss < (1e-6 * y_length) ** 2:
             theta, residuals = _refined(data, basis, theta)
             rss = float(data.weighted(residuals) @ residuals)
     df = root.n - basis.rank
@@ -144,7 +144,7 @@ def solve(root: Root, data: Data | None, estimator: Estimator = _CLASSICAL, warn
     if rss <= rounding**2 or df <= 0:
         rss, residuals = 0.0, None if data is None else np.zeros(data.n)
         # What is left of a zero coefficient would otherwise be infinitely many standard errors from zero.
-        blur = 8 * EPS * sizes.sum() * np.linalg.norm(basis.T, axis=1)
+        blur = 8 * EPS * size * np.linalg.norm(basis.T, axis=1)
         fields = located(root, data, np.where(np.abs(theta) <= blur, 0.0, theta))
         if abs(fields["_intercept"]) <= blur[0] + np.abs(root.origin) @ (EPS * np.abs(theta[1:])):
             fields["_intercept"] = 0.0

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,8 +28,8 @@ def triangle(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def _cholesky(gram: Array, cross: Array, squares: float) -> Array | None:
-    """R from the normal equations, unless they are too ill-conditioned."""
+def _cholesky(gram: Array, cross: Array, squares: float) -> tuple[Array, Array, float] | None:
+    """R from the normal equations, with `Root.inverse` and its inflation, unless that is too great."""
     lengths = np.sqrt(gram.diagonal())
     if not lengths.all():
         return None
@@ -36,13 +38,14 @@ def _cholesky(gram: Array, cross: Array, squares: float) -> Array | None:
     except np.linalg.LinAlgError:
         return None
     inverse = np.linalg.inv(lower)
-    if not np.vdot(inverse, inverse) < GRAM_LIMIT:
+    if not (inflation := float(np.vdot(inverse, inverse))) < GRAM_LIMIT:
         return None
     R = np.zeros((len(gram) + 1, len(gram) + 1))
     R[:-1, :-1] = lower.T * lengths
-    R[:-1, -1] = effects = inverse @ (cross / lengths)
-    R[-1, -1] = np.sqrt(max(squares - float(effects @ effects), 0.0))
-    return R
+    inverse = inverse / lengths
+    R[:-1, -1] = effects = inverse @ cross
+    R[-1, -1] = math.sqrt(max(squares - float(effects @ effects), 0.0))
+    return R, inverse.T, inflation
 
 
 def _householder(data: Data, y: Array) -> Array:
@@ -66,7 +69,8 @@ class Root:
     """Upper-triangular R with RᵀR = BᵀWB, for B = [1, X − origin, y − y_origin].
 
     Any weighted sum of squares of B's columns is the same sum over R's few rows. Its first row holds the
-    means, and the rest is the factor of the centred columns.
+    means, and the rest is the factor of the centred columns. If A is well conditioned, `inverse` is that of
+    its part of R, and `inflation` the sum of its uncentred variance inflation factors.
     """
 
     R: Array
@@ -75,21 +79,22 @@ class Root:
     origin: Array
     y_origin: float
     precision: float = _QR_NOISE
+    inverse: Array | None = None
+    inflation: float = math.inf
 
     @classmethod
     def of(cls, data: Data) -> Root:
         """Factor the rows by Cholesky where conditioning allows it, and otherwise by QR."""
-        p, y, R = len(data.origin), data.y - data.y_origin, None
+        p, y = len(data.origin), data.y - data.y_origin
         if is_sparse(data.X) and min(data.n, p) * p > MOST_COLUMNS**2:
             data.require_narrow("this model")
         weighted = data.weighted(y)
-        with np.errstate(over="ignore"):
-            squares = float(weighted @ y)
-        if not np.isfinite(squares):
+        if not math.isfinite(squares := float(np.vdot(weighted, y))):
             data.refuse_not_finite()
-        if data.n > p:
-            R = _cholesky(*data.gram(data.weights, weighted), squares)
-        return cls(_householder(data, y) if R is None else R, data.n, data.terms, data.origin, data.y_origin)
+        if data.n > p and (factors := _cholesky(*data.gram(data.weights, weighted), squares)):
+            R, inverse, inflation = factors
+            return cls(R, data.n, data.terms, data.origin, data.y_origin, _QR_NOISE, inverse, inflation)
+        return cls(_householder(data, y), data.n, data.terms, data.origin, data.y_origin)
 
     @classmethod
     def of_moments(cls, moments: Moments, terms: Terms) -> Root:
@@ -107,7 +112,7 @@ class Root:
     def merged(cls, parts: Sequence[Root]) -> Root:
         """The factor of all the parts' rows, which share an origin."""
         R = triangle(np.vstack([part.R for part in parts]))
-        return replace(parts[0], R=R, n=sum(part.n for part in parts))
+        return replace(parts[0], R=R, n=sum(part.n for part in parts), inverse=None, inflation=math.inf)
 
     @property
     def weight(self) -> float:
@@ -123,13 +128,20 @@ class Root:
     def squares(self, centred: bool) -> Array:
         """The weighted sums of squares of B's columns."""
         R = self.R[int(centred) :]
-        squares: Array = np.einsum("ij,ij->j", R, R)
+        squares: Array = (R * R).sum(axis=0)
         return squares
 
+    @cached_property
+    def lengths(self) -> Array:
+        """The weighted lengths of B's columns."""
+        return np.sqrt(self.squares(centred=False))
+
+    @cached_property
     def noise(self) -> Array:
         """The length of the rounding error in each of B's columns, from factoring and from storing it."""
-        stored = EPS * abs(self.R[0, 0]) * np.abs(np.concatenate([[0.0], self.origin, [self.y_origin]]))
-        noise: Array = self.precision * np.sqrt(self.squares(centred=False)) + stored
+        noise, stored = self.precision * self.lengths, EPS * abs(float(self.R[0, 0]))
+        noise[1:-1] += stored * np.abs(self.origin)
+        noise[-1] += stored * abs(self.y_origin)
         return noise
 
     def scales(self, standardize: bool) -> Array:
@@ -139,7 +151,7 @@ class Root:
         """
         lengths = np.sqrt(self.squares(centred=self.terms.intercept)[1:-1])
         scales = lengths / np.sqrt(self.weight) if standardize else 1.0
-        return np.where(lengths > self.noise()[1:-1], scales, np.inf)
+        return np.where(lengths > self.noise[1:-1], scales, np.inf)
 
     def standardised(self, scales: Array) -> tuple[Array, Array]:
         """Rows that stand in for the scaled features and y once the intercept is accounted for."""

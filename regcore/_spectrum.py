@@ -42,7 +42,7 @@ class Spectrum:
         scales = root.scales(standardize)
         Z, y = root.standardised(scales)
         U, s, Vt = np.linalg.svd(Z, full_matrices=False)
-        real = s > np.abs(Vt) @ (root.noise()[1:-1] / scales)
+        real = s > np.abs(Vt) @ (root.noise[1:-1] / scales)
         slopes = (Vt[real] / scales).T / s[real]
         T = np.vstack([-root.means[1:-1] @ slopes * root.terms.intercept, slopes])
         values, effects = s[real] ** 2, y @ U[:, real]

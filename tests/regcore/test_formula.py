@@ -106,6 +106,11 @@ def test_bad_formulas(frame, text, message):
         formula.ols(text, frame)
 
 
-def test_an_id_is_not_a_category():
-    with pytest.raises(ValueError, match="id has 3,000 categories"):
-        formula.ols("y ~ id", {"y": np.arange(3000), "id": [f"r{i}" for i in range(3000)]})
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [("id", "differs in most rows"), ("C(id)", "has 3,000 categories"), ("size", "text such as 'tbc'")],
+)
+def test_columns_that_are_not_categories(term, message):
+    table = {"y": np.arange(3000), "id": [f"r{i}" for i in range(3000)], "size": ["1", "2", "tbc"] * 1000}
+    with pytest.raises(ValueError, match=message):
+        formula.ols(f"y ~ {term}", table)

@@ -12,7 +12,19 @@ from ridgewatch.cli.options import say
 from ridgewatch.errors import UserError
 
 # Each is a function in the module of the same name.
-COMMANDS = ("serve", "demo", "replay", "init", "backfill", "check", "status", "accept", "restore", "mark")
+COMMANDS = (
+    "serve",
+    "demo",
+    "replay",
+    "init",
+    "backfill",
+    "fit",
+    "check",
+    "status",
+    "accept",
+    "restore",
+    "mark",
+)
 
 
 def show_version(wanted: bool) -> None:

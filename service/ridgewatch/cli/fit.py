@@ -1,0 +1,135 @@
+"""`ridgewatch fit`: any regcore model on a file."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from ridgewatch.cli.options import say
+from ridgewatch.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    import regcore
+
+Model = Literal["ols", "ridge", "lasso", "elastic-net", "huber", "logistic"]
+Cov = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+Adjust = Literal["holm", "bh"]
+
+# The models that each option applies to.
+APPLIES = {
+    "alpha": ("ridge", "lasso", "elastic-net", "logistic"),
+    "standardize": ("ridge", "lasso", "elastic-net", "logistic"),
+    "l1_ratio": ("elastic-net",),
+    "cov": ("ols", "logistic"),
+    "groups": ("ols", "logistic"),
+    "lags": ("ols", "logistic"),
+}
+
+
+def in_shell_terms(text: str) -> str:
+    """regcore's advice names keywords, which here are options."""
+    return re.sub(r'\b(cov|alpha)="?([\w.]*\w)"?', r"--\1 \2", text)
+
+
+def read(path: Path) -> "pd.DataFrame":
+    """The file, with ISO 8601 text as times."""
+    import pyarrow as pa
+
+    from ridgewatch.ingest import values
+    from ridgewatch.ingest.files import read_table
+
+    table = read_table(path)
+    for at, name in enumerate(table.column_names):
+        if values.is_text(column := table[name].combine_chunks()):
+            for zone in ("UTC", None):
+                if (times := values.cast(column, pa.timestamp("ns", zone))) is not None:
+                    table = table.set_column(at, name, times)
+    frame: pd.DataFrame = table.to_pandas()
+    return frame
+
+
+def fitted(model: str, formula: str, frame: "pd.DataFrame", options: dict[str, Any]) -> "regcore.Fit":
+    """The model under the options that were given. With no penalty given, cross-validation picks one."""
+    import regcore
+
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in options:
+        if model not in APPLIES.get(name, [model]):
+            raise UserError(f"--{name.replace('_', '-')} applies only to --model {', '.join(APPLIES[name])}")
+    if "groups" in options or "lags" in options:
+        options.setdefault("cov", "cluster" if "groups" in options else "HAC")
+    if model in ("ridge", "lasso", "elastic-net") and "alpha" not in options:
+        model += "_cv"
+    fit: regcore.Fit = getattr(regcore.formula, model.replace("-", "_"))(
+        formula, frame, missing="drop", **options
+    )
+    if dropped := len(frame) - int(fit.nobs):
+        say(f"note: left out {dropped:,} of {len(frame):,} rows, for a missing value or a weight of 0")
+    return fit
+
+
+def fit(
+    file: Annotated[Path, typer.Argument(help="CSV, NDJSON or Parquet, gzipped or not.")],
+    formula: Annotated[str, typer.Argument(help='Such as "latency ~ log(tokens) * C(model)".')],
+    model: Annotated[Model, typer.Option(help="The kind of regression.")] = "ols",
+    alpha: Annotated[
+        float | None,
+        typer.Option(help="The penalty. Without it: chosen by cross-validation; 0 for logistic."),
+    ] = None,
+    l1_ratio: Annotated[float | None, typer.Option(help="The lasso's share of an elastic net: 0.5.")] = None,
+    standardize: Annotated[
+        bool | None, typer.Option(help="Whether the penalty applies to standardised features: it does.")
+    ] = None,
+    weights: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's weight.")] = None,
+    cov: Annotated[
+        Cov | None, typer.Option(case_sensitive=False, help="The kind of standard errors.")
+    ] = None,
+    groups: Annotated[str | None, typer.Option(metavar="COLUMN", help="Cluster the errors by this.")] = None,
+    lags: Annotated[int | None, typer.Option(help="How many rows HAC errors reach.")] = None,
+    level: Annotated[float, typer.Option(help="The level of intervals.")] = 0.95,
+    test: Annotated[
+        list[str] | None,
+        typer.Option(help='Test that a term is zero, or equations such as "a = 2*b". Repeatable.'),
+    ] = None,
+    adjust: Annotated[
+        Adjust | None, typer.Option(help="Correct the features' p-values for being many.")
+    ] = None,
+    costs: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="FP FN", help="Find the best threshold, given the costs of a false 1 and a false 0."
+        ),
+    ] = None,
+    predict: Annotated[Path | None, typer.Option(metavar="FILE", help="Predict these rows too.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the plots as PNG, SVG or PDF.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Fit a regression to a file, and say which of its assumptions fail."""
+    import msgspec
+
+    from regcore import Report
+
+    options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize, "weights": weights}
+    options |= {"cov": cov, "groups": groups, "lags": lags}
+    frame, new = read(file), None if predict is None else read(predict)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            result = fitted(model, formula, frame, options)
+            new_weights = None if new is None else new.get(weights)
+            report = Report(result, level, test or (), adjust, costs, new, new_weights)
+            text = msgspec.json.encode(report.as_dict()).decode() if as_json else in_shell_terms(str(report))
+            for message in dict.fromkeys(str(warning.message) for warning in caught):
+                say(f"warning: {message}")
+        print(text, flush=True)
+        if plot is not None:
+            result.plot().savefig(plot, format=plot.suffix[1:] or "png", dpi=120)
+            say(f"wrote {plot}")
+    except (ValueError, ImportError) as error:
+        raise UserError(in_shell_terms(str(error))) from error
