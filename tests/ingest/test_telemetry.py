@@ -182,11 +182,11 @@ def test_memory_is_shared_undone_and_bounded(monkeypatch):
 
 
 def test_keys_are_the_same_in_another_process():
-    script = "from ridgewatch.ingest.nesting import key; print(key(b'trace', b'span', 3))"
+    script = "from ridgewatch.ingest.nesting import identify; print(identify(b'trace', b'span'))"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"}
     )
-    assert int(printed) == nesting.key(b"trace", b"span", 3)
+    assert int(printed) == nesting.identify(b"trace", b"span")
 
 
 def test_answers_are_the_specifications():

@@ -1,5 +1,6 @@
 """`ridgewatch replay`."""
 
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -139,9 +140,12 @@ def _show(result: "Result") -> None:
 
 
 def _formula(fit: "Fit") -> str:
-    from ridgewatch.words import rate
+    from ridgewatch.words import INTERCEPT, percent, rate
 
-    text = " + ".join(rate(value, fit.unit, term) for term, value in fit.coefficients.items())
+    terms = {term: value for term, value in fit.coefficients.items() if value}
+    if fit.unit == "log_odds" and terms.keys() <= {INTERCEPT}:
+        return f"{percent((1 + math.tanh(terms.get(INTERCEPT, 0) / 2)) / 2)} of requests"
+    text = " + ".join(rate(value, fit.unit, term) for term, value in (terms or {INTERCEPT: 0}).items())
     return f"{text}. {fit.advice}" if fit.advice else text
 
 

@@ -1,6 +1,5 @@
 """What span attributes mean: OpenTelemetry's conventions, old and new, and the instrumentations' own."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -65,6 +64,7 @@ NOT_CALLS = CALLERS | {
     "evaluator",
 }
 EMBEDDINGS = {"embeddings", "embedding", "aembedding"}
+NUMBERS = (int, float)
 INFERENCE = {"llm", "chat", "completion", "text_completion", "generate_content"} | EMBEDDINGS
 
 
@@ -77,19 +77,24 @@ def wanted(fields: tuple[str, ...]) -> dict[str, tuple[str, bool, bool]]:
     return table
 
 
-def roles(event: Event) -> Iterable[str]:
-    return {str(event[key]).lower() for key in ("operation", "span_role") if key in event}
+def _kinds(event: Event) -> tuple[Any, ...]:
+    """What a span says that it does."""
+    role = event.get("span_role")
+    return event.get("operation"), role and str(role).lower()
+
+
+def is_caller(event: Event) -> bool:
+    return not CALLERS.isdisjoint(_kinds(event))
 
 
 def as_model_call(event: Event, failed: bool, scope: str) -> bool:
     """Whether a span is one call to a model. If so, completes its fields."""
     get = event.get
-    given, named = get("input_tokens"), get("operation") in INFERENCE and "span_role" not in event
-    kinds = (event["operation"],) if named else roles(event)
-    if not NOT_CALLS.isdisjoint(kinds):
-        return False
+    given: Any = get("input_tokens")
     counted = given is not None or "output_tokens" in event
-    if not counted and not ("model" in event and (failed or not INFERENCE.isdisjoint(kinds))):
+    if not (counted or "model" in event) or not NOT_CALLS.isdisjoint(kinds := _kinds(event)):
+        return False
+    if not (counted or failed) and INFERENCE.isdisjoint(kinds):
         return False
 
     if "served_s" in event:  # vLLM's span names no model: one server has one
@@ -99,13 +104,15 @@ def as_model_call(event: Event, failed: bool, scope: str) -> bool:
         event["output_tokens"] = 0
     read, written = event.setdefault("cached_tokens", 0), event.setdefault("cache_write_tokens", 0)
     event.setdefault("reasoning_tokens", 0)
-    if (read or written) and all(isinstance(count, int | float) for count in (given, read, written)):
-        openlit = (get("sdk") == "openlit" or scope.startswith("openlit")) and get("provider") == "anthropic"
+    if (read or written) and type(given) in NUMBERS and type(read) in NUMBERS and type(written) in NUMBERS:
+        openlit = get("provider") == "anthropic" and (get("sdk") == "openlit" or scope.startswith("openlit"))
         if openlit or read + written > given:  # the input was counted without the cache
-            event["input_tokens"] = given + read + written
-    for field in ("cost_usd", "ttft_s"):  # instrumentations write 0 for what they do not know
-        if get(field) == 0:
-            del event[field]
+            event["input_tokens"] += read + written
+    # Instrumentations write 0 for what they do not know.
+    if get("cost_usd") == 0:
+        del event["cost_usd"]
+    if get("ttft_s") == 0:
+        del event["ttft_s"]
     event["error"] = failed
     return True
 

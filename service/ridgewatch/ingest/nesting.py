@@ -4,98 +4,86 @@ The innermost span is kept: it ends first, so it arrives first, and it times the
 Within a batch the spans are compared directly; between batches, by the keys that `repeats.Memory` holds.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from ridgewatch.ingest.conventions import Event
 from ridgewatch.ingest.repeats import Call
 
-Place = tuple[bytes, bytes]  # a trace id and a span id
 DEPTH = 12  # how many spans may lie between two reports of one call
 MAX_SIGNS = 64
 INHERITED = ("model", "cost_usd", "ttft_s", "tenant")
-# A key says of a span that a call inside it was counted (good, or failed), or that it was itself.
-HOLDS_CALL, HOLDS_FAILURE, COUNTED = 1, 2, 3
+# A span's id XOR one of these says that a call inside it was counted: a good one, or a failed one.
+# XOR `_size`, it says that the span itself was counted, with so many output tokens.
+HOLDS_CALL, HOLDS_FAILURE = 1, 2
 
 
-class Span(NamedTuple):
-    trace: bytes
-    id: bytes
-    parent: bytes
+class Span(Struct, gc=False):
+    id: int  # from `identify`
+    parent: int
     start: int
     end: int
     event: Event | None  # None: it is not a model call
     barrier: bool  # a tool or agent: the calls inside it are not its ancestors' calls
 
 
-def key(trace: bytes, span: bytes, *facts: int) -> int:
-    """Python hashes integers, and tuples of them, alike in every process."""
-    return hash((int.from_bytes(trace + span), *facts))
+def identify(trace: bytes, span: bytes) -> int:
+    """64 well-mixed bits, or 0 for no span. Python hashes a tuple of integers alike in every process."""
+    number = int.from_bytes(span)
+    return number and hash((int.from_bytes(trace), number))
 
 
-def sent(trace: bytes, span: bytes, start: int, end: int) -> Call:
+def sent(span: int, start: int, end: int) -> Call:
     """The keys of a span that can only be repeated by being sent again."""
-    own = (key(trace, span, start, end),) if span.strip(b"\0") else ()
+    own = (hash((span, end, start)),) if span else ()
     return Call(own, own)
 
 
 def innermost(spans: list[Span]) -> tuple[list[Event], list[Call]]:
     """The model calls among these spans, and their keys."""
-    by_place = {(span.trace, span.id): span for span in spans if span.id}
-    repeated: set[Place] = set()
-    extra: dict[
-        Place, list[bytes]
-    ] = {}  # the plain spans inside a call: an earlier batch may have claimed one
-    chains = []
-    for span in spans:
-        outer, beyond = (
-            _ancestors(span, by_place) if (span.trace, span.parent) in by_place else ([], span.parent)
-        )
-        if (event := span.event) is not None:
-            outer = [other for other in outer if _repeats(other, span)] if outer else outer
-            if outer:
-                repeated.update((other.trace, other.id) for other in outer)
-            chains.append((span, event, outer, beyond))
+    by_id = {span.id: span for span in spans if span.id}
+    lines: dict[int, list[int]] = {}  # the spans that repeat a call, and the first that is not in the batch
+    inside: dict[int, list[int]] = {}  # the plain spans inside a call: an earlier batch may have claimed one
+    repeated: set[int] = set()
+    for span in [span for span in spans if span.parent in by_id]:
+        outer, beyond = _ancestors(span, by_id)
+        if span.event is not None:
+            outer = [other for other in outer if _repeats(other, span)]
+            repeated.update(other.id for other in outer)
+            lines[span.id] = [*(other.id for other in outer), beyond]
+            for other in outer:
+                span.event = {f: v for f, v in (other.event or {}).items() if f in INHERITED} | span.event
         elif outer and not span.barrier:
-            extra.setdefault((span.trace, outer[0].id), []).append(span.id)
+            inside.setdefault(outer[0].id, []).append(span.id)
 
     events, calls = [], []
-    for (trace, own, _, start, end, _, _), event, outer, beyond in chains:
-        if repeated and (trace, own) in repeated:
+    for span in spans:
+        event, own = span.event, span.id
+        if event is None or own in repeated:
             continue
-        events.append(event)
-        if not own.strip(b"\0"):
-            calls.append(Call((), ()))
-            continue
-        failed, size, me = event["error"], _size(event), int.from_bytes(trace + own)
-        again = hash((me, start, end))
-        signs, leaves = [again, hash((me, HOLDS_CALL))], [again]
+        failed, again = event["error"], hash((own, span.start, span.end))
+        signs, leaves = [again, own ^ HOLDS_CALL], [again]
         if failed:
-            signs.append(hash((me, HOLDS_FAILURE)))
-        for inner in extra.get((trace, own), [])[:MAX_SIGNS] if extra else ():
-            signs += (
-                key(trace, inner, HOLDS_CALL),
-                key(trace, inner, HOLDS_FAILURE if failed else HOLDS_CALL),
-            )
+            signs.append(own ^ HOLDS_FAILURE)
+        if own in inside:
+            signs += (inner ^ HOLDS_CALL for inner in inside[own][:MAX_SIGNS])
+            signs += (inner ^ HOLDS_FAILURE for inner in inside[own][:MAX_SIGNS] if failed)
         if failed or "input_tokens" in event:
-            leaves.append(hash((me, COUNTED, size)))
-            for other in (*(other.id for other in outer), beyond) if outer else (beyond,):
-                if other:
-                    them = int.from_bytes(trace + other)
-                    signs.append(hash((them, COUNTED, size)))
-                    leaves.append(hash((them, HOLDS_FAILURE if failed else HOLDS_CALL)))
-        for wrapper in outer:
-            event.update(
-                {f: v for f, v in (wrapper.event or {}).items() if f in INHERITED and f not in event}
-            )
-        calls.append(Call(signs, leaves))
+            size = _size(event)
+            leaves.append(own ^ size)
+            for other_id in lines.get(own) or (span.parent,):
+                if other_id:
+                    signs.append(other_id ^ size)
+                    leaves.append(other_id ^ (HOLDS_FAILURE if failed else HOLDS_CALL))
+        events.append(event)
+        calls.append(Call(signs, leaves) if own else Call((), ()))
     return events, calls
 
 
-def _ancestors(span: Span, by_place: dict[Place, Span]) -> tuple[list[Span], bytes]:
+def _ancestors(span: Span, by_id: dict[int, Span]) -> tuple[list[Span], int]:
     """The calls around a span, innermost first, and the id at which its line leaves the batch, if it does."""
     outer: list[Span] = []
     for _ in range(DEPTH):
-        parent = by_place.get((span.trace, span.parent))
+        parent = by_id.get(span.parent)
         if parent is None:
             return outer, span.parent
         if parent.barrier or parent is span:
@@ -103,12 +91,12 @@ def _ancestors(span: Span, by_place: dict[Place, Span]) -> tuple[list[Span], byt
         if parent.event is not None:
             outer.append(parent)
         span = parent
-    return outer, b""
+    return outer, 0
 
 
 def _size(event: Event) -> int:
     size = event.get("output_tokens")
-    return int(size) if isinstance(size, int | float) and 0 <= size < 1e15 else -2
+    return int(size) + 4 if isinstance(size, (int, float)) and 0 <= size < 1e15 else 3
 
 
 def _repeats(outer: Span, inner: Span) -> bool:

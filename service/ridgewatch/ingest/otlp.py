@@ -1,6 +1,6 @@
 """OTLP/HTTP traces: model calls go to the monitor `llm`, and HTTP server spans to `http`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -68,8 +68,8 @@ def _plain(value: Any) -> Any:
         return found
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return ",".join(item.string_value for item in value.array_value.values if item.string_value)
-    return None if kind in (None, "kvlist_value", "bytes_value") else getattr(value, kind)
+        return ",".join(item.string_value for item in value.array_value.values if item.string_value) or None
+    return None if kind in (None, "string_value", "kvlist_value", "bytes_value") else getattr(value, kind)
 
 
 def _read(
@@ -77,9 +77,10 @@ def _read(
 ) -> dict[str, Calls]:
     wanted = conventions.wanted(tuple(name for shape in shapes.values() for name in shape.fields)).get
 
-    def fields(attributes: Iterable[Any], event: Event) -> Event:
-        for attribute in attributes:
-            if (use := wanted(name := attribute.key)) and (value := plain(attribute.value)) not in (None, ""):
+    def fields(attributes: Sequence[Any]) -> Event:
+        event: Event = {}
+        for attribute in attributes[:]:  # protobuf slices faster than it iterates
+            if (use := wanted(name := attribute.key)) and (value := plain(attribute.value)) is not None:
                 field, wins, raw = use
                 if wins or field not in event:
                     event[field] = value
@@ -95,19 +96,15 @@ def _read(
     spans: list[nesting.Span] = []
     requests: list[Event] = []
     keys: list[Call] = []
-    previous, resource = None, {}
+    previous, resource, called = None, {}, False
     for group, scope in scopes:
         if group is not previous:
-            previous, resource = group, fields(group.resource.attributes, {})
+            previous, resource = group, fields(group.resource.attributes)
         library = scope.scope.name or ""
-        for span in scope.spans:
-            event = resource | fields(span.attributes, {})
-            trace, own, start, end = (
-                span.trace_id,
-                span.span_id,
-                span.start_time_unix_nano,
-                span.end_time_unix_nano,
-            )
+        for span in scope.spans[:]:
+            event = resource | fields(span.attributes)
+            trace, start, end = span.trace_id, span.start_time_unix_nano, span.end_time_unix_nano
+            own, parent = nesting.identify(trace, span.span_id), span.parent_span_id
             failed = "error_type" in event or span.status.code == ERROR
             event["latency_s"] = (end - start) / 1e9 if start and end else None
             event.setdefault("request_id", trace.hex())
@@ -116,18 +113,16 @@ def _read(
             if http and "method" in event and span.kind == SERVER:
                 requests.append(conventions.as_request(event, failed))
                 requests[-1][http.clock] = end / 1e9
-                keys.append(nesting.sent(trace, own, end, start))  # not the key that it has as a model call
+                keys.append(nesting.sent(own, start, end))
             if llm:
-                call = conventions.as_model_call(event, failed, library)
-                event[llm.clock] = end / 1e9
-                barrier = not call and not conventions.CALLERS.isdisjoint(conventions.roles(event))
-                spans.append(
-                    nesting.Span(
-                        trace, own, span.parent_span_id, start, end, event if call else None, barrier
-                    )
-                )
+                above = nesting.identify(trace, parent) if parent else 0
+                if conventions.as_model_call(event, failed, library):
+                    event[llm.clock], called = end / 1e9, True
+                    spans.append(nesting.Span(own, above, start, end, event, False))
+                else:
+                    spans.append(nesting.Span(own, above, start, end, None, conventions.is_caller(event)))
 
-    found = {"llm": nesting.innermost(spans), "http": (requests, keys)}
+    found = {"llm": nesting.innermost(spans if called else []), "http": (requests, keys)}
     return {
         name: Calls(Rows(shapes[name].convert(rows)), calls) for name, (rows, calls) in found.items() if rows
     }

@@ -99,7 +99,7 @@ def plain(value: AnyValue | None) -> Any:
     if value is None:
         return None
     if value.string_value is not None:
-        return value.string_value
+        return value.string_value or None
     number = value.double_value if value.int_value is None else value.int_value
     if isinstance(number, str):
         with suppress(ValueError):

@@ -4,12 +4,14 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ridgewatch.ingest.rows import Rows
 
 CAPACITY = 200_000  # keys in each of two generations
 
 
-class Call(NamedTuple):
+class Call(Struct, gc=False):
     """The keys of one row: signed 64-bit numbers, the same in every process."""
 
     signs: Sequence[int]  # it is a repeat if any of these is known
@@ -31,14 +33,13 @@ class Memory:
     def admit(self, calls: Calls) -> tuple[Rows, bytes]:
         """The rows that are new, in order, and the keys that were learned."""
         young, old, rows = self.young, self.old, calls.rows
-        kept, learned = [], []
-        for index, (signs, leaves) in enumerate(calls.keys):
-            if young.isdisjoint(signs) and old.isdisjoint(signs):
+        kept, learned = [], set[int]()
+        for index, call in enumerate(calls.keys):
+            if learned.isdisjoint(signs := call.signs) and young.isdisjoint(signs) and old.isdisjoint(signs):
                 kept.append(index)
-            for key in leaves:
-                if key not in young and key not in old:
-                    young.add(key)
-                    learned.append(key)
+            learned.update(call.leaves)
+        learned = learned - young - old
+        young |= learned
         self._age()
         if len(kept) < len(rows):
             broken = rows.broken and {

@@ -29,6 +29,7 @@ TYPES: dict[Role, Any] = {
 }
 NUMBER, TEXT = pa.float64(), pa.string()
 HEAD = 4_096  # bytes of a body in which to look for keys in another letter case
+LOOSE = bytes(range(256)).lower().replace(b"-", b"_").replace(b" ", b"_")
 
 
 class Rows(msgspec.Struct, gc=False):
@@ -72,9 +73,7 @@ class Shape:
         self.decode_array = msgspec.json.Decoder(self.many).decode
         self.clock = next((name for name, role in fields.items() if role == "time"), "timestamp")
         self.loosely = {loose(name): name for name in fields}
-        self.spellings = [
-            (index, f'"{name}"'.encode(), f'"{loose(name)}"'.encode()) for index, name in enumerate(fields)
-        ]
+        self.spellings = [(key := f'"{name}"'.encode(), key.translate(LOOSE)) for name in fields]
 
     def decode(self, body: bytes, *, certain: bool = False) -> Rows:
         """Any JSON of events. If it is `certain` to be NDJSON, no line spoils another."""
@@ -91,10 +90,11 @@ class Shape:
 
     def _respelt(self, event: Any, head: bytes) -> bool:
         """Whether a field that the first event lacks seems to be there in another spelling."""
-        found, plain = astuple(event), head.lower().replace(b"-", b"_").replace(b" ", b"_")
-        return any(
-            found[at] is None and near in plain and exact not in head for at, exact, near in self.spellings
-        )
+        plain = head.translate(LOOSE)
+        for value, (exact, near) in zip(astuple(event), self.spellings, strict=False):
+            if value is None and near in plain and exact not in head:
+                return True
+        return False
 
     def gather(self, items: Iterable[Any]) -> Rows:
         """Rows from decoded values of any kind."""
