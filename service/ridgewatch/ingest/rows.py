@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -168,6 +169,10 @@ def _spell(value: Any) -> str:
 
 
 def _array(values: list[Any], role: Role) -> pa.Array:
+    if role != "text" and type(values[0]) is float:
+        with suppress(struct.error):  # twice as fast as Arrow's conversion, where every value is a number
+            packed = struct.pack(f"{len(values)}d", *values)
+            return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(packed)])
     first = values[0] if values[0] is not None else next(value for value in values if value is not None)
     with suppress(pa.ArrowException, UnicodeError, OverflowError):
         if isinstance(first, str):

@@ -283,8 +283,8 @@ class _Pass:
 
 
 def _within(found: Floats, low: float, high: float = MAX_NUMBER) -> bool:
-    """False as well when there is a NaN."""
-    return not len(found) or bool(found.min() >= low and found.max() <= high)
+    """False as well when there is a NaN, which argmin finds first. It is quicker to call than min."""
+    return not len(found) or bool(found[found.argmin()] >= low and found[found.argmax()] <= high)
 
 
 def _is_plain(column: pa.Array) -> bool:
@@ -296,12 +296,13 @@ def _is_plain(column: pa.Array) -> bool:
         return False
     if ends[-1] == ends[0]:
         return True
-    text = np.frombuffer(content, np.int8, ends[-1])
-    lowest = text[ends[0] :].min()
-    if lowest > ord("-") or lowest < ord(" "):  # bytes beyond ASCII are negative
-        return bool(lowest > ord("-"))
-    if column.null_count:
-        starts, stops = ends[:-1][sizes > 0], ends[1:][sizes > 0]
-    else:
-        starts, stops = ends[:-1], ends[1:]
-    return bool(text[starts].min() > ord("-") and (lowest > ord(" ") or text[stops - 1].min() > ord(" ")))
+    text = np.frombuffer(content, np.int8, ends[-1])  # bytes beyond ASCII are negative
+    least = text[ends[0] :].min()
+    if not ord(" ") <= least <= ord("-"):
+        return bool(least > ord("-"))
+    starts, stops = (
+        (ends[:-1][sizes > 0], ends[1:][sizes > 0]) if column.null_count else (ends[:-1], ends[1:])
+    )
+    return bool(
+        text.take(starts).min() > ord("-") and (least > ord(" ") or text.take(stops - 1).min() > ord(" "))
+    )
