@@ -5,6 +5,7 @@ through `Moments`, and a coefficient keeps the unit of y per unit of its feature
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._moments import Moments
 from ._types import Array
@@ -50,7 +51,7 @@ def fit(X: Array, y: Array, trust: Array, floor: float, least_scale: float) -> t
     return moments, scale
 
 
-def standard_errors(X: Array, y: Array, fitted: Array, scale: float, groups: Array) -> Array:
+def standard_errors(X: Array, y: Array, fitted: Array, scale: float, groups: ArrayLike) -> Array:
     """Cluster-robust errors of the coefficients, intercept first; NaN where the rows cannot tell.
 
     This is the M-estimator's sandwich, with the factor G/(G − 1) for G groups.

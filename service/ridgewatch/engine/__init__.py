@@ -7,6 +7,7 @@ releases it to the segment's `knowledge`.
 
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.commands import describe, predict
-from ridgewatch.engine.monitor import ARCHIVE, Engine
+from ridgewatch.engine.monitor import Engine
+from ridgewatch.engine.roster import ARCHIVE
 
 __all__ = ["ARCHIVE", "CommandError", "Engine", "describe", "predict"]

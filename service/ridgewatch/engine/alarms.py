@@ -8,7 +8,7 @@ from msgspec import Struct
 from ridgewatch.engine import windows
 from ridgewatch.engine.evidence import Evidence, log_ratio
 from ridgewatch.engine.rules import Rule
-from ridgewatch.engine.state import HOUR, MINUTE, Array
+from ridgewatch.engine.state import DAY, HOUR, MINUTE, Array
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
 from ridgewatch.records import Incident
 
@@ -60,7 +60,7 @@ class Alarm(Struct):
         self.incident, self.quiet, self.spans[-1] = None, row, (self.onset, row)
 
     def advance(self, rule: Rule, evidence: Evidence, witness: Witness) -> None:
-        if self.incident or any(evidence.loud[channel] for channel in rule.channels):
+        if self.incident or evidence.loud.intersection(rule.channels):
             _Pass(self, rule, evidence, witness).run()
 
 
@@ -126,6 +126,7 @@ class _Pass:
             return False
         onset = self._onset(c, float(self.mean[c, k, b]), end)
         onset = min(onset, max(start, int(self.evidence.starts[0, b])))  # fewer rows could not be explained
+        onset += int(np.flatnonzero(np.diff(buckets.at[onset : end + 1], prepend=-np.inf) > DAY)[-1])
         if rule.ceiling < max(self._level(c, min(onset + 1, end), end), self.mean[c, 0, b]):
             return False
         if not self.witness.confirms(rule, rule.channels[c], start, end, threshold):

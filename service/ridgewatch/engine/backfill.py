@@ -1,24 +1,74 @@
-"""Puts history that was learned apart behind a live segment, whose verdicts stay as they are."""
+"""History is learned apart and then put behind the live segment, whose verdicts stay as they are."""
 
+from collections.abc import Iterator
+
+import pyarrow as pa
 from msgspec.structs import replace
 
-from ridgewatch.engine import clock, fits, learning, samples
+from ridgewatch.engine import clock, fits, learning, reports, samples, state
+from ridgewatch.engine import rows as reading
 from ridgewatch.engine.diary import LENGTH
+from ridgewatch.engine.roster import Key, Roster
+from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.windows import COMMON
+
+HISTORY = "history/"
 
 
-def adopt(past: Segment, context: Context) -> Segment:
-    """History as a segment of its own. What was wrong then is not raised now."""
-    aside = Context(context.plan, context.alerts)
-    past.end_incidents(aside, past.newest, "superseded")
-    context.fits += filter(
-        None, (fits.record(context.plan, past, t) for t in range(len(context.plan.targets)))
-    )
-    return past
+class History:
+    """Rows within the span that a segment already covers are skipped, so a second run counts nothing."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self.segments: dict[Key, Segment] = {}
+
+    def add(self, batch: pa.Table) -> Iterator[tuple[Key, Rows, Names]]:
+        """Takes the rows from before each segment's span, and yields those after it, which just continue it."""
+        roster, counts = self._roster, self._roster.ledger.counts
+        rows, names = reading.read(roster.plan, batch)
+        room = roster.plan.monitor.max_segments - len(roster.segments.keys() | self.segments.keys())
+        for key, at in reading.by_segment(roster.plan, batch):
+            if key not in roster.segments and key not in self.segments:
+                if room <= 0:
+                    counts["over_limit"] += len(at)
+                    continue
+                room -= 1
+            live, before = roster.segments.get(key) or roster.recalled(key), rows[at]
+            if live:
+                before, after = before[before.time < live.earliest], before[before.time > live.newest]
+                counts["skipped"] += len(at) - len(before) - len(after)
+                if len(after):
+                    roster.urgent.add(key)  # these rows are in no journal
+                    yield key, after, names
+            if len(before):
+                past = self.segments[key] = self.segments.get(key) or Segment.of(
+                    roster.plan, roster.fields(key), before
+                )
+                timely = clock.timely(past, before)
+                counts["late"] += len(before) - len(timely)
+                if len(timely):
+                    clock.advance(past, roster.context(past), timely, names)
+                roster.out.state[roster.name(HISTORY, key)] = state.encode(past)
+
+    def end(self, now: float, merge: bool) -> None:
+        roster = self._roster
+        for key, past in self.segments.items():
+            roster.out.state[roster.name(HISTORY, key)] = None
+            if not merge:
+                continue
+            live = roster.segments.get(key) or roster.enter(key, past)
+            with roster.working_on(key, now) as context:
+                if live is past:  # what was wrong then is not raised now
+                    past.end_incidents(Context(context.plan, context.alerts), past.newest, "superseded")
+                    past.heard, past.previewed = now, past.events
+                    context.fits += fits.records(context.plan, past)
+                else:
+                    _merge(live, past, context)
+                context.learned, context.report = True, reports.report(*clock.as_shown(live, context))
+        self.segments = {}
 
 
-def merge(live: Segment, past: Segment, context: Context) -> None:
+def _merge(live: Segment, past: Segment, context: Context) -> None:
     plan, known, aside = context.plan, live.known, Context(context.plan, context.alerts, context.marks)
     clock.close_open_bucket(past, aside)
     learning.learn(past, aside, past.events + learning.HOLD_ROWS, past.newest + 2 * learning.HOLD)
@@ -30,7 +80,7 @@ def merge(live: Segment, past: Segment, context: Context) -> None:
         if not any(alarm.incident and alarm.channel == plan.extrapolation for alarm in live.alarms.values()):
             known.survey(plan, live.names)
         earlier = old.diary[old.diary.at < known.diary.at[:1].min(initial=live.first)]
-        sums = earlier.sums.copy()
+        levels = earlier.level
         for t, (own, other) in enumerate(zip(known.learners, old.learners, strict=True)):
             if not known.territory:
                 known.learners[t] = replace(own, sample=own.sample.merge(other.sample, halved))
@@ -40,9 +90,7 @@ def merge(live: Segment, past: Segment, context: Context) -> None:
             known.regimes[t] = old.regimes[t] + known.regimes[t]
             if new.model and other.model and len(new.model.coef) == len(other.model.coef):
                 X = subject.design(new.sample.rows)  # brings the two diaries onto one scale
-                sums[COMMON + 2 * t + 1] += earlier.weight[t] * (
-                    new.lift - new.model.level(X) - other.lift + other.model.level(X)
-                )
-        known.diary = (replace(earlier, sums=sums) + known.diary)[-LENGTH:]
+                levels[t] += new.lift - new.model.level(X) - other.lift + other.model.level(X)
+        known.diary = (replace(earlier, levels=levels.astype("f2")) + known.diary)[-LENGTH:]
     live.earliest, known.cycles_due, known.noise_due = past.earliest, 0.0, 0.0
     known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))

@@ -17,6 +17,7 @@ CLIP = 3.0  # standard deviations that one request can count for
 LEAST_CLIP = 0.7  # but a doubling always counts in full
 TAIL = 3.5  # standard deviations beyond which a request is in the tail
 LEAST_TAIL = 0.8  # and it is then more than twice its expected value
+CLUSTER_CHANCE = 1.5  # a clustered variance exceeds the plain one by up to this factor by chance alone
 QUANTILES = np.linspace(0, 1, 201)
 
 
@@ -65,7 +66,8 @@ class Baseline(Struct, frozen=True):
 
     @property
     def coefficients(self) -> Array:
-        coefficients: Array = np.r_[self.coef[0] - self.pad, self.coef[1:]]
+        coefficients: Array = self.coef.copy()
+        coefficients[0] -= self.pad
         return coefficients
 
     def line(self, X: Array) -> Array:
@@ -133,7 +135,7 @@ class Baseline(Struct, frozen=True):
                 "f4"
             ),
             errors=alone * len(y) ** 0.5,
-            least_errors=np.sqrt(np.fmax(np.fmax(by_hour, by_tenant) ** 2 - alone**2, 0)),
+            least_errors=np.sqrt(np.fmax(np.fmax(by_hour, by_tenant) ** 2 - CLUSTER_CHANCE * alone**2, 0)),
             advice=shapes.advice(terms, X, y, line, new.scale, new.shape) if new.shape else None,
         )
 
@@ -145,10 +147,15 @@ class Baseline(Struct, frozen=True):
             shift += float((residual - shift).clip(-self.clip, self.clip).mean())
         return replace(self, centre=self.centre + shift)
 
-    def standard_errors(self, rows: float) -> Array:
-        """Independent noise shrinks with every row learned; what hours or tenants share does not."""
+    def standard_errors(self, rows: float, wander: float) -> Array:
+        """Independent noise shrinks with every row learned; what hours or tenants share does not.
+
+        `wander` is the relative error of the whole level, which the diary shows better than the sample.
+        """
         assert self.errors is not None and self.least_errors is not None
-        errors: Array = np.hypot(self.errors / rows**0.5, self.least_errors)
+        errors: Array = np.hypot(
+            self.errors / rows**0.5, np.maximum(self.least_errors, wander * np.abs(self.coef))
+        )
         return errors
 
     def interval(self, level: float) -> Array:

@@ -50,7 +50,9 @@ def account(
         return n * np.log(max(loss / n, (baseline.scale / 4) ** 2)) + price, delta, delta @ parts
 
     def change(rise: Array) -> float:
-        return float((expected @ rise) * baseline.mean_ratio / max(mean.sum(), 1e-300))
+        """Of the observed sum, in which no row counts far beyond what the account gives it."""
+        observed = np.minimum(y, expected * (1 + rise) * np.exp(baseline.tail)).sum() - n * baseline.pad
+        return float(observed / max(mean.sum(), 1e-300) - 1)
 
     def ranked(moved: dict[int, float]) -> list[Cause]:
         added = {j: delta * design[j].mean() for j, delta in moved.items()}
@@ -90,7 +92,7 @@ def account(
                 after = usual + float(delta[0] * expected[held].mean()) * baseline.mean_ratio
                 best = Account("slice", [Cause(term, usual, after, 1.0)], change(rise))
     far = residual - np.log1p(np.maximum(explained, 0)) > baseline.tail
-    real = change(np.minimum(y / expected, ABSURD) / baseline.mean_ratio - 1)
+    real = change(np.full(n, ABSURD / np.exp(baseline.tail)))
     if far.sum() >= LEAST_TAIL_ROWS and (y - expected)[far].sum() > TAIL_PART * real * mean.sum() > 0:
         return alike(
             "tail", real, tail_share=float(far.mean()), tail_factor=float(np.exp(np.median(residual[far])))

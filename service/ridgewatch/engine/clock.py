@@ -20,7 +20,7 @@ MAX_NAMES = 1_000
 
 def timely(segment: Segment, rows: Rows) -> Rows:
     """Without those that are too late to count."""
-    if rows.time.min() >= max(segment.newest, rows.time.max()) - LATE:
+    if not len(rows) or rows.time.min() >= max(segment.newest, rows.time.max()) - LATE:
         return rows
     late = rows.time < np.maximum(np.maximum.accumulate(rows.time), segment.newest) - LATE
     return rows[~late] if late.any() else rows
@@ -91,10 +91,16 @@ def close_open_bucket(segment: Segment, context: Context) -> None:
         watch(segment, context, rows, np.zeros(1, int), _minute_end(np.array([segment.newest])))
 
 
-def preview(segment: Segment, context: Context) -> Segment:
-    """A copy with the open bucket judged. Incidents that it opens are reported early; no fit is touched."""
+def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
+    """A copy with the open bucket judged, for reading only."""
     trial, aside = clone(segment), Context(context.plan, context.alerts, context.marks)
     close_open_bucket(trial, aside)
+    return trial, aside
+
+
+def preview(segment: Segment, context: Context) -> Segment:
+    """`as_shown`, and the incidents that open in the copy are reported early. No fit is touched."""
+    trial, aside = as_shown(segment, context)
     segment.previewed, context.evidence = segment.events, aside.evidence
     for key, alarm in trial.alarms.items():
         own = segment.alarms.get(key)
@@ -106,7 +112,11 @@ def preview(segment: Segment, context: Context) -> Segment:
 
 def is_over(segment: Segment, now: float) -> bool:
     """Whether the clock has closed the open bucket, and it has not been previewed."""
-    return segment.previewed < segment.events and len(segment.open) > 0 and now >= _minute_end(segment.newest)
+    return (
+        segment.previewed < segment.events
+        and len(segment.open) > 0
+        and bool(now >= _minute_end(segment.newest))
+    )
 
 
 def wait(segment: Segment, context: Context, heard: float, now: float) -> None:

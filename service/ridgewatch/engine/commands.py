@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from ridgewatch.config import Monitor
-from ridgewatch.engine import acceptance, clock, fits, learning, reports, state
+from ridgewatch.engine import acceptance, clock, fits, learning, reports
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.plan import Plan
@@ -33,13 +33,6 @@ def apply(segment: Segment, context: Context, command: Accept | Restore, now: fl
     context.evidence = None
 
 
-def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
-    """A copy that includes the open bucket, for reading only."""
-    segment, context = state.clone(segment), Context(context.plan, context.alerts, context.marks)
-    clock.close_open_bucket(segment, context)
-    return segment, context
-
-
 def _stored(name: str, monitor: Monitor, data: bytes) -> tuple[Segment, Context]:
     plan = Plan(name, monitor)
     segment = Segment.decode(plan, data)
@@ -48,7 +41,7 @@ def _stored(name: str, monitor: Monitor, data: bytes) -> tuple[Segment, Context]
 
 def describe(name: str, monitor: Monitor, data: bytes) -> SegmentDetail:
     """From a segment's stored state, without an engine."""
-    return reports.detail(*as_shown(*_stored(name, monitor, data)))
+    return reports.detail(*clock.as_shown(*_stored(name, monitor, data)))
 
 
 def predict(

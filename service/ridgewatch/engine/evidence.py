@@ -43,14 +43,19 @@ class Evidence:
         # A window that is shorter than usual, after a pause, averages less of the shared noise.
         short = np.maximum(limits.seconds[:, None] / np.maximum(seen.seconds, 1), 1)
         wander = np.minimum(shared[..., None] * short, shared[:, :1, None])
-        self.sd: Array = np.sqrt(spread**2 * (own + 1 / np.maximum(behind, 1)[:, None, None]) + wander)
+        # The level and the spread are themselves estimates; the second factor is Student's.
+        doubt = 1 / np.maximum(behind, 1)[:, None, None]
+        own = (own + doubt) * (spread**2 * (1 + doubt * (z[..., None] ** 2 + 1) / 2))
+        self.sd: Array = np.sqrt(own + wander)
         # Rare hits are Poisson: (√expected + z/2)² lies about z²/4 hits beyond the normal limit.
         lumps = plan.is_share(channels)[:, None] * z**2 / 4
         self.valid: Array = (seen.rows >= LEAST_ROWS) & (behind >= LEAST_USUAL_ROWS)[:, None, None]
         self.limit: Array = np.where(
             self.valid, z[..., None] * self.sd + lumps[..., None] * seen.alone, np.inf
         )
-        self.loud: list[bool] = (np.abs(self.mean) > self.limit).any(axis=(1, 2)).tolist()
+        self.loud = set(
+            (np.abs(self.mean) > self.limit).reshape(channels, -1).any(axis=1).nonzero()[0].tolist()
+        )
 
     @cached_property
     def begins(self) -> Array:
@@ -76,9 +81,6 @@ class Evidence:
 
 def log_ratio(plan: Plan, target: int, totals: Array) -> Array:
     """How far a target is above expected, without the tight clipping that verdicts use."""
-    ratio: Array
     if target == plan.failure:
-        ratio = np.log((totals[OBSERVED] + 0.5) / (totals[EXPECTED] + 0.5))
-    else:
-        ratio = totals[LOG_RATIO] / np.maximum(totals[COUNT], 1)
-    return ratio
+        return np.asarray(np.log((totals[OBSERVED] + 0.5) / (totals[EXPECTED] + 0.5)))
+    return np.asarray(totals[LOG_RATIO] / np.maximum(totals[COUNT], 1))

@@ -49,7 +49,7 @@ class Odds(Struct, frozen=True):
     def level(self, X: Array) -> float:
         return float(self.expected(X).mean())
 
-    def standard_errors(self, rows: float) -> Array:
+    def standard_errors(self) -> Array:
         """From the information matrix, which takes failures as independent."""
         errors: Array = np.sqrt(Moments.from_bytes(self.moments).inverse(PENALTY).diagonal())
         return np.where((errors > 0) & (self.coef != 0), errors, np.nan)

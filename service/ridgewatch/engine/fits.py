@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from math import isfinite
 
 from ridgewatch.engine import failures
+from ridgewatch.engine.baseline import Baseline
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.records import Fit, moment
@@ -15,7 +16,11 @@ def record(plan: Plan, segment: Segment, target: int) -> Fit | None:
     if not (learner.model and territory):
         return None
     terms, baseline = territory.terms(plan), learner.baseline
-    errors = learner.model.standard_errors(learner.rows).tolist()
+    if isinstance(learner.model, Baseline):
+        wander = segment.known.noise.level_error(target) if segment.known.noise else 0.0
+        errors = learner.model.standard_errors(learner.rows, wander).tolist()
+    else:
+        errors = learner.model.standard_errors().tolist()
     return Fit(
         monitor=plan.name,
         target=plan.targets[target],
@@ -33,6 +38,10 @@ def record(plan: Plan, segment: Segment, target: int) -> Fit | None:
         ranges=territory.ranges(plan),
         advice=baseline.advice if baseline else None,
     )
+
+
+def records(plan: Plan, segment: Segment) -> list[Fit]:
+    return [fit for target in range(len(plan.targets)) if (fit := record(plan, segment, target))]
 
 
 @contextmanager

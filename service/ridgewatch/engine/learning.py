@@ -17,6 +17,7 @@ YOUNG_HOLD = 1 / 3  # of its age and rows: the most that a new segment holds bac
 FEW_ROWS = 200  # fewer new rows than this do not merit an hourly refit
 LONGEST_WAIT = 6 * HOUR
 IDLE_SLICE_ROWS = 5.0  # a slice value with less weight than this in the longest window gives up its place, if places are short
+SPARE_ROWS = 1_000  # of the recent sample, kept for explanations even once they are learned
 UNDO_FOR = 14 * DAY
 
 
@@ -34,7 +35,7 @@ def learn(segment: Segment, context: Context, row: int, at: float) -> None:
             outside = any(a.incident and a.channel == plan.extrapolation for a in segment.alarms.values())
             known.learn(plan, lesson, segment.names, frozen=outside, at=at)
         acceptance.settle(segment, context, row, at)
-    known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))
+        known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))
     creep.review(segment, context, at)
     _prune(segment, context, row, at)
     schedule(segment, row, at)
@@ -94,7 +95,8 @@ def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
     ].copy()
     firing = [alarm.onset for alarm in segment.alarms.values() if alarm.incident]
     recent = samples.thinned(segment.recent, row)
-    segment.recent = recent[recent.seq >= min([int(buckets.start[0]), *firing])]
+    needed = min([segment.learned, *firing, *recent.seq[-SPARE_ROWS:][:1].tolist()])
+    segment.recent = recent[recent.seq >= min([max(int(buckets.start[0]), needed), *firing])]
     for alarm in segment.alarms.values():
         alarm.spans = [span for span in alarm.spans if span[1] > segment.learned]
     segment.undo = {channel: undo for channel, undo in segment.undo.items() if at - undo.at < UNDO_FOR}

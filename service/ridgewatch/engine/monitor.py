@@ -1,91 +1,95 @@
-"""One monitor's engine: it queues batches, hands their rows to segments, and reports what changed."""
+"""One monitor's engine: it queues batches, decides when to work, and hands rows to their segments."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-from msgspec import MsgspecError, Struct
 
 from ridgewatch.config import Monitor
-from ridgewatch.engine import backfill, clock, commands, fits, journal, reports, roster, state
+from ridgewatch.engine import clock, commands, fits, journal, reports
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
+from ridgewatch.engine.backfill import HISTORY, History
+from ridgewatch.engine.census import Census
 from ridgewatch.engine.journal import Journal
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.rows import Rows
+from ridgewatch.engine.roster import SEGMENT, Key, Ledger, Recall, Roster
+from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.state import DAY, MINUTE
+from ridgewatch.engine.state import DAY, MINUTE, clone, decode, encode
 from ridgewatch.records import (
     Accept,
     Backfill,
     Command,
-    Fault,
     Fit,
-    Incident,
     Mark,
     Output,
+    Restore,
     SegmentDetail,
     SegmentReport,
-    segment_id,
     segment_label,
 )
 
-LEDGER, SEGMENT, HISTORY, ARCHIVE = "ledger", "segment/", "history/", "archive/"
+LEDGER = "ledger"
+COUNTS = ("processed", "late", "over_limit", "skipped", "set_aside")
 MAX_QUEUED = 250_000  # rows; enough to spread the cost of a pass over its segments
 MAX_JOURNAL = 1_500_000  # rows, beyond which every segment is stored at once
 GRACE = 5.0  # seconds after a minute's end for its last requests to arrive
 PACE = 0.06  # seconds between passes for each segment, which bounds the CPU that lagging senders cost
+FEW_SEGMENTS = 16  # are looked at every second, so that a first trial shows at once
 AWAY = 3 * MINUTE  # without a tick: the engine was not listening, so nobody was silent
 MAX_MARKS, MARKS_FOR = 1_000, 14 * DAY
 
 
-class Ledger(Struct):
-    """What belongs to the monitor rather than to a segment."""
-
-    counts: dict[str, int]
-    evaluated: int = 0  # the last journal entry that segments have taken
-    marks: list[Mark] = []
-    census: roster.Census = {}
-    ticked: float = 0.0
-    listening: float = 0.0
-
-
 class Engine:
-    """Has no clock and does no I/O: time comes in as `now`, and state goes out through `drain`."""
+    """Has no clock and does no I/O: time comes in as `now`, and state goes out through `drain`.
+
+    `state` is all that `drain` has given to store, except the keys under ARCHIVE, which `recall` fetches.
+    """
 
     def __init__(
         self,
         name: str,
         monitor: Monitor,
         state: Mapping[str, bytes] | None = None,
-        recall: Callable[[str], bytes | None] | None = None,
+        recall: Recall | None = None,
     ) -> None:
-        self._plan, self._recall = Plan(name, monitor), recall
-        self._segments: dict[str, Segment] = {}  # by id
-        self._past: dict[str, Segment] = {}  # being backfilled
-        self._ids: dict[tuple[str, ...], str] = {}
-        self._unsaved: dict[str, int] = {}  # by id: the last journal entry that its stored form has
-        self._urgent: set[str] = set()  # to store at the next drain
-        self._incidents: dict[str, Incident] = {}
-        self._reports: dict[str, SegmentReport] = {}
-        self._out = Output()
-        self._turn = False  # whether some segments are due to be stored
+        state = state or {}
+        self._plan, self._stored_ledger = Plan(name, monitor), state.get(LEDGER)
+        self._ledger = (
+            decode(state[LEDGER], Ledger) if LEDGER in state else Ledger(dict.fromkeys(COUNTS, 0), Census())
+        )
+        self._roster = Roster(self._plan, self._ledger, recall)
+        self._segments, self._history = self._roster.segments, History(self._roster)
+        self._turn = False  # whether some uneventful segments are due to be stored
         self._passed = self._minute = 0.0
-        self._oldest = np.inf  # of the queued rows
-        self._load(state or {})
+        entries = {}
+        for key, data in state.items():
+            if key.startswith(journal.PREFIX):
+                entries[int(key.removeprefix(journal.PREFIX))] = data
+            elif key.startswith((SEGMENT, HISTORY)) and (segment := self._roster.decode(key, data)):
+                home = self._segments if key.startswith(SEGMENT) else self._history.segments
+                home[self._roster.key(segment.key)] = segment
+        self._journal = Journal(entries, self._ledger.evaluated)
+        self._oldest = min((reading.earliest(table) for _, table in self._journal.queue), default=np.inf)
+        self._redo()
 
     @property
     def counts(self) -> dict[str, int]:
         return dict(self._ledger.counts)
 
     def add(self, batch: pa.Table, now: float | None, history: bool = False) -> None:
-        """Takes a batch, as `batch.schema` describes it. `now` is None in a replay."""
+        """Takes a batch, as `batch.schema` describes it. `now` is None in a replay.
+
+        History comes in time order, between the two `Backfill` commands.
+        """
         self._ledger.counts["processed"] += len(batch)
         if not len(batch):
             return
         if history:
-            self._backfill(batch, now)
+            self._evaluate(now)
+            for key, rows, names in self._history.add(batch):
+                self._advance(key, rows, names, now)
             return
         self._journal.add(batch, stored=now is not None)
         self._oldest = min(self._oldest, reading.earliest(batch))
@@ -96,8 +100,8 @@ class Engine:
         """To be called every second. Live traffic is judged once a minute, and history within seconds."""
         ledger, minute = self._ledger, (now - GRACE) // MINUTE * MINUTE
         turned = minute != self._minute
-        behind = self._oldest < minute or len(self._segments) < 16
-        if self._journal.queued and (turned or (behind and now - self._passed >= PACE * len(self._segments))):
+        wanted = self._oldest < minute or len(self._segments) < FEW_SEGMENTS
+        if turned or (wanted and now - self._passed >= PACE * len(self._segments)):
             self._evaluate(now)
         if not turned:
             return
@@ -105,7 +109,7 @@ class Engine:
         ledger.listening, ledger.ticked = now if now - ledger.ticked > AWAY else ledger.listening, now
         for key, segment in list(self._segments.items()):
             if idle_seconds is not None and now - segment.heard > idle_seconds:
-                self._retire(key, now, archive=True)
+                self._roster.retire(key, now, archive=True)
             else:
                 self._wait(key, max(segment.heard, ledger.listening), now, now - GRACE)
 
@@ -117,6 +121,7 @@ class Engine:
             self._wait(key, segment.newest, now, np.inf)
 
     def apply(self, command: Command, now: float) -> None:
+        """Raises CommandError if the command cannot be carried out, which then changes nothing."""
         self._evaluate(now)
         if isinstance(command, Mark):
             marks = [
@@ -124,262 +129,111 @@ class Engine:
             ]
             self._ledger.marks = [*marks[1 - MAX_MARKS :], command]
         elif isinstance(command, Backfill):
-            self._end_backfill(now, merge=command.step == "finish")
+            self._history.end(now, merge=command.step == "finish")
         else:
-            key = (
-                self._subject(command.incident)
-                if isinstance(command, Accept)
-                else segment_id(command.segment)
-            )
-            if key not in self._segments:
-                assert not isinstance(command, Accept)
-                raise CommandError(
-                    f"{self._plan.name} is not watching a segment {segment_label(command.segment)}"
-                )
-            segment = state.clone(self._segments[key])
-            context = self._context(segment)
+            key = self._subject(command)
+            segment = clone(self._segments[key])
+            context = self._roster.context(segment)
             commands.apply(segment, context, command, now)
-            self._segments[key] = segment
-            self._collect(key, context, reports.report(segment, context))
+            self._segments[key], context.report = segment, reports.report(segment, context)
+            self._roster.collect(key, context)
 
     def drain(self, state: bool = True) -> Output:
         """All that changed since the last call. Its parts belong in one transaction."""
+        roster, evaluated = self._roster, self._ledger.evaluated
         if state:
-            self._store()
-        out, self._out = self._out, Output()
-        out.incidents, out.reports = list(self._incidents.values()), list(self._reports.values())
-        self._incidents, self._reports = {}, {}
-        return out
+            roster.store(self._turn, everything=self._journal.rows > MAX_JOURNAL)
+            self._turn = False
+            roster.out.state |= self._journal.changes(
+                min(roster.unsaved.values(), default=evaluated), evaluated
+            )
+            if (ledger := encode(self._ledger)) != self._stored_ledger:
+                roster.out.state[LEDGER] = self._stored_ledger = ledger
+        return roster.drain()
 
     def fits(self) -> list[Fit]:
-        targets = range(len(self._plan.targets))
-        return [
-            fit for s in self._segments.values() for t in targets if (fit := fits.record(self._plan, s, t))
-        ]
+        return [fit for segment in self._segments.values() for fit in fits.records(self._plan, segment)]
 
     def reports(self) -> list[SegmentReport]:
-        return [reports.report(*commands.as_shown(s, self._context(s))) for s in self._segments.values()]
+        return [reports.report(*self._shown(segment)) for segment in self._segments.values()]
 
     def details(self) -> list[SegmentDetail]:
-        return [reports.detail(*commands.as_shown(s, self._context(s))) for s in self._segments.values()]
+        return [reports.detail(*self._shown(segment)) for segment in self._segments.values()]
 
-    def _context(self, segment: Segment) -> Context:
-        marks = [mark for mark in self._ledger.marks if mark.match.items() <= segment.key.items()]
-        return Context(
-            self._plan, self._plan.monitor.alerts_for(segment.key), marks, roster.fleet(self._ledger.census)
-        )
+    def _shown(self, segment: Segment) -> tuple[Segment, Context]:
+        return clock.as_shown(segment, self._roster.context(segment))
 
-    def _subject(self, incident: str) -> str:
-        for key, segment in self._segments.items():
-            if any(each.id == incident for each in segment.open_incidents()):
+    def _subject(self, command: Accept | Restore) -> Key:
+        if isinstance(command, Restore):
+            if (key := self._roster.key(command.segment)) in self._segments:
                 return key
-        raise CommandError(f"incident {incident} is not open")
-
-    def _split(self, batch: pa.Table) -> tuple[Iterator[tuple[str, dict[str, str], Rows]], reading.Names]:
-        rows, names = reading.read(self._plan, batch)
-
-        def parts() -> Iterator[tuple[str, dict[str, str], Rows]]:
-            for values, at in reading.by_segment(self._plan, batch):
-                fields = dict(zip(self._plan.monitor.by, values, strict=True))
-                key = self._ids.get(values) or segment_id(fields)
-                yield key, fields, rows[at]
-                if key in self._segments:
-                    self._ids[values] = key
-
-        return parts(), names
+            raise CommandError(
+                f"{self._plan.name} is not watching a segment {segment_label(command.segment)}"
+            )
+        for key, segment in self._segments.items():
+            if any(each.id == command.incident for each in segment.open_incidents()):
+                return key
+        raise CommandError(f"incident {command.incident} is not open")
 
     def _evaluate(self, now: float | None) -> None:
-        """Hands the queued rows to their segments."""
+        """Hands the queued rows to their segments, once all of them are in the census."""
         if not self._journal.queued:
             return
-        ledger, taking, spare = self._ledger, [], None
-        parts, names = self._split(self._journal.take())
-        for key, fields, rows in parts:
-            if key not in self._segments and len(self._segments) >= self._plan.monitor.max_segments:
-                if spare is None:
-                    spare = roster.dispensable(self._segments, now or float(rows.time[0]))
-                while spare and self._segments[spare[-1]].taken > ledger.evaluated:
-                    spare.pop()
-                if not spare:
-                    ledger.counts["over_limit"] += len(rows)
+        ledger, roster, batch, taking = self._ledger, self._roster, self._journal.take(), []
+        rows, names = reading.read(self._plan, batch)
+        spare = roster.dispensable(now or float(rows.time[0]))
+        for key, at in reading.by_segment(self._plan, batch):
+            if key not in self._segments and roster.full:
+                if (leaving := next(spare, None)) is None:
+                    ledger.counts["over_limit"] += len(at)
                     continue
-                self._retire(spare.pop(), now or 0.0, archive=False)
-            segment = self._segments.get(key) or self._admit(key, fields, rows)
-            timely = clock.timely(segment, rows)
-            ledger.counts["late"] += len(rows) - len(timely)
-            if len(timely):
-                roster.count(ledger.census, segment, timely)
-                self._unsaved.setdefault(key, ledger.evaluated)
+                roster.retire(leaving, now or 0.0, archive=False)
+            own = rows[at]
+            segment = self._segments.get(key) or roster.admit(key, own)
+            own = clock.timely(segment, own)
+            ledger.counts["late"] += len(at) - len(own)
+            if len(own):
+                ledger.census.count(segment, own)
+                roster.unsaved.setdefault(key, ledger.evaluated)
                 segment.taken = self._journal.last
-                taking.append((key, timely))
+                taking.append((key, own))
         ledger.evaluated, self._passed, self._oldest = self._journal.last, now or 0.0, np.inf
-        for key, rows in taking:
-            with self._guard(key, len(rows), now):
-                self._advance(key, rows, names, now)
-        ledger.census = roster.trimmed(ledger.census)
+        for key, own in taking:
+            self._advance(key, own, names, now)
+        ledger.census.trim()
 
-    def _advance(self, key: str, rows: Rows, names: reading.Names, now: float | None) -> None:
-        segment = shown = self._segments[key]
-        context = self._context(segment)
-        clock.advance(segment, context, rows, names)
-        segment.heard = now or segment.newest
-        if now is not None and clock.is_over(segment, now - GRACE):
-            shown = clock.preview(segment, context)
-        self._collect(key, context, None if now is None else reports.report(shown, context))
+    def _advance(self, key: Key, rows: Rows, names: Names, now: float | None) -> None:
+        segment = self._segments[key]
+        with self._roster.working_on(key, now, len(rows)) as context:
+            clock.advance(segment, context, rows, names)
+            segment.heard = now or segment.newest
+            if now is not None:
+                shown = clock.preview(segment, context) if clock.is_over(segment, now - GRACE) else segment
+                context.report = reports.report(shown, context)
 
-    def _wait(self, key: str, heard: float, now: float, closed: float) -> None:
-        segment = shown = self._segments[key]
+    def _wait(self, key: Key, heard: float, now: float, closed: float) -> None:
+        segment = self._segments[key]
         over = clock.is_over(segment, closed)
         if over or now - heard > MINUTE:
-            with self._guard(key, 0, now):
-                context = self._context(segment)
-                if over:
-                    shown = clock.preview(segment, context)
+            with self._roster.working_on(key, now) as context:
+                shown = clock.preview(segment, context) if over else segment
                 clock.wait(segment, context, heard, now)
                 if over or context.incidents:
                     shown.silent = segment.silent
-                    self._collect(key, context, reports.report(shown, context))
+                    context.report = reports.report(shown, context)
 
-    def _collect(self, key: str, context: Context, report: SegmentReport | None) -> None:
-        self._incidents |= context.incidents
-        self._out.fits += context.fits
-        if report:
-            self._reports[key] = report
-        if context.incidents or context.learned:
-            self._urgent.add(key)
-
-    @contextmanager
-    def _guard(self, key: str, rows: int, now: float | None) -> Iterator[None]:
-        """A segment that raises is set aside and starts afresh; the others go on. A replay just fails."""
-        try:
-            yield
-        except Exception as error:
-            if now is None:
-                raise
-            self._ledger.counts["set_aside"] += rows
-            self._out.faults.append(Fault(self._segments[key].key, f"{type(error).__name__}: {error}"))
-            self._retire(key, now, archive=False)
-
-    def _admit(self, key: str, fields: dict[str, str], rows: Rows) -> Segment:
-        data = self._recall(ARCHIVE + key) if self._recall else None
-        data = self._out.state.get(ARCHIVE + key, data)
-        segment = (self._decoded(key, data) if data else None) or Segment.of(self._plan, fields, rows)
-        if data:
-            self._out.state[ARCHIVE + key] = None
-        self._segments[key] = segment
-        self._urgent.add(key)
-        self._out.retired = [each for each in self._out.retired if each != fields]
-        return segment
-
-    def _retire(self, key: str, now: float, archive: bool) -> None:
-        segment = self._segments.pop(key)
-        context = self._context(segment)
-        segment.end_incidents(context, now, "expired" if archive else "superseded")
-        self._incidents |= context.incidents
-        self._out.retired.append(segment.key)
-        self._out.state[SEGMENT + key] = None
-        if archive:
-            self._out.state[ARCHIVE + key] = state.encode(segment)
-        self._urgent.discard(key)
-        for index in self._unsaved, self._reports:
-            index.pop(key, None)
-        self._ids.pop(tuple(segment.key.values()), None)
-
-    def _backfill(self, batch: pa.Table, now: float | None) -> None:
-        """Rows from before a segment's span are learned apart; those after it simply continue it."""
-        self._evaluate(now)
-        counts, (parts, names) = self._ledger.counts, self._split(batch)
-        for key, fields, rows in parts:
-            live, total = self._segments.get(key), len(rows)
-            if live is None and self._recall and self._recall(ARCHIVE + key):
-                live = self._admit(key, fields, rows)
-            if (
-                live is None
-                and key not in self._past
-                and len(self._segments.keys() | self._past) >= self._plan.monitor.max_segments
-            ):
-                counts["over_limit"] += total
-                continue
-            before, after = (
-                (rows[rows.time < live.earliest], rows[rows.time > live.newest]) if live else (rows, rows[:0])
-            )
-            counts["skipped"] += total - len(before) - len(after)
-            if len(before):
-                past = self._past[key] = self._past.get(key) or Segment.of(self._plan, fields, before)
-                if len(before := clock.timely(past, before)):
-                    clock.advance(past, self._context(past), before, names)
-                self._out.state[HISTORY + key] = state.encode(past)
-            if len(after):
-                with self._guard(key, len(after), now):
-                    self._segments[key].taken = self._ledger.evaluated
-                    self._advance(key, after, names, now)
-                    self._urgent.add(key)
-
-    def _end_backfill(self, now: float, merge: bool) -> None:
-        for key, past in self._past.items():
-            self._out.state[HISTORY + key] = None
-            if merge:
-                live = self._segments.setdefault(key, past)
-                with self._guard(key, 0, now):
-                    context = self._context(live)
-                    if live is past:
-                        past.heard, past.taken = now, self._ledger.evaluated
-                        backfill.adopt(past, context)
-                    else:
-                        backfill.merge(live, past, context)
-                    self._collect(key, context, reports.report(*commands.as_shown(live, context)))
-                    self._urgent.add(key)
-        self._past = {}
-
-    def _decoded(self, key: str, data: bytes) -> Segment | None:
-        try:
-            return Segment.decode(self._plan, data)
-        except (MsgspecError, ValueError) as error:
-            self._out.faults.append(Fault({"id": key}, f"its stored state does not load: {error}"))
-            self._out.state[SEGMENT + key] = None
-            return None
-
-    def _load(self, stored: Mapping[str, bytes]) -> None:
-        counts = dict.fromkeys(("processed", "late", "over_limit", "skipped", "set_aside"), 0)
-        self._ledger = state.decode(stored[LEDGER], Ledger) if LEDGER in stored else Ledger(counts)
-        self._stored_ledger, entries = stored.get(LEDGER), {}
-        for name, data in stored.items():
-            kind, key = name[: name.find("/") + 1], name.partition("/")[2]
-            if kind == journal.PREFIX:
-                entries[int(key)] = data
-            elif kind in (SEGMENT, HISTORY) and (segment := self._decoded(key, data)):
-                (self._segments if kind == SEGMENT else self._past)[key] = segment
-        self._journal = Journal(entries, self._ledger.evaluated)
-        self._oldest = min((reading.earliest(table) for _, table in self._journal.queue), default=np.inf)
-        if redo := self._journal.redo:
-            self._journal.redo = []
-            entry = np.repeat([number for number, _ in redo], [len(table) for _, table in redo])
-            parts, names = self._split(journal.joined(redo))
-            for key, _, rows in parts:
-                segment = self._segments.get(key)
-                if (
-                    segment
-                    and len(rows := rows[entry[rows.seq] > segment.taken])
-                    and len(rows := clock.timely(segment, rows))
-                ):
-                    self._unsaved[key], segment.taken = segment.taken, self._ledger.evaluated
-                    segment.heard = max(segment.heard, min(float(rows.time.max()), self._ledger.ticked))
-                    with self._guard(key, len(rows), self._ledger.ticked):
-                        clock.advance(segment, self._context(segment), rows, names)
-
-    def _store(self) -> None:
-        """Eventful segments at once; the others in turn, each within about ten minutes."""
-        waiting = sorted(self._unsaved, key=self._unsaved.__getitem__) if self._unsaved else []
-        share = (
-            len(waiting)
-            if self._journal.rows > MAX_JOURNAL
-            else max(16, len(self._segments) // 10) * self._turn
-        )
-        for key in self._urgent.union(waiting[:share]):
-            self._out.state[SEGMENT + key] = state.encode(self._segments[key])
-            self._unsaved.pop(key, None)
-        self._urgent, self._turn = set(), False
-        evaluated = self._ledger.evaluated
-        self._out.state |= self._journal.changes(min(self._unsaved.values(), default=evaluated), evaluated)
-        if (ledger := state.encode(self._ledger)) != self._stored_ledger:
-            self._out.state[LEDGER] = self._stored_ledger = ledger
+    def _redo(self) -> None:
+        """Takes again the journal's rows that stored segments lack. All that they yielded is stored already."""
+        entries, self._journal.redo = self._journal.redo, []
+        if not entries:
+            return
+        batch, ticked = journal.joined(entries), self._ledger.ticked
+        entry = np.repeat([number for number, _ in entries], [len(table) for _, table in entries])
+        rows, names = reading.read(self._plan, batch)
+        for key, at in reading.by_segment(self._plan, batch):
+            segment = self._segments.get(key)
+            if segment and len(own := clock.timely(segment, rows[at[entry[at] > segment.taken]])):
+                self._roster.unsaved[key], segment.taken = segment.taken, self._ledger.evaluated
+                segment.heard = max(segment.heard, min(float(own.time.max()), ticked))
+                with self._roster.working_on(key, ticked, len(own)):
+                    clock.advance(segment, self._roster.context(segment), own, names)

@@ -9,7 +9,7 @@ from ridgewatch.engine import windows
 from ridgewatch.engine.cycles import Cycles
 from ridgewatch.engine.diary import CELL, Diary
 from ridgewatch.engine.state import DAY, Array
-from ridgewatch.engine.windows import COMMON, LEAST_ROWS, LENGTHS, ROWS, Periods
+from ridgewatch.engine.windows import LEAST_ROWS, LENGTHS
 
 
 def _capped_variance(cap: float) -> float:
@@ -65,9 +65,7 @@ class Noise(Struct, frozen=True):
             regime = np.searchsorted(restarts, diary.at)
             mass = np.maximum(np.bincount(regime, weight[channel]), 1e-9)
             level[channel] -= (np.bincount(regime, weight[channel] * level[channel]) / mass)[regime]
-        sums = diary.sums.astype(float)
-        sums[COMMON::2], sums[COMMON + 1 :: 2] = weight, weight * level
-        seen = windows.trailing(Periods(diary.at, sums), 0)
+        seen = windows.trailing(diary.periods(weight, level), 0)
         ends = np.arange(1, len(diary) + 1)
         cells = ends - seen.starts
         used = windows.running(weight > 0)
@@ -95,7 +93,7 @@ class Noise(Struct, frozen=True):
         standard -= average(standard, say)[..., None]
         skew = average(standard * standard * standard, say) * count / (count + SKEW_WINDOWS)
         ratio = average(capped / own, say) * (1 + 2 * np.sqrt(2 / np.maximum(count, 1e-9)))
-        rate = diary.sums[ROWS].sum() / (diary.at[-1] - diary.at[0] + CELL)
+        rate = diary.rows.sum() / (diary.at[-1] - diary.at[0] + CELL)
         busy = min(1.0, len(diary) * CELL / (diary.at[-1] - diary.at[0] + CELL))
         return cls(
             shared=shared * (count + 1) / np.maximum(count, 1),
@@ -106,6 +104,10 @@ class Noise(Struct, frozen=True):
             seconds=np.minimum(np.median(seen.seconds, axis=1), LENGTHS),
             looks=7 * DAY / np.maximum(LENGTHS / busy, LEAST_ROWS / rate),
         )
+
+    def level_error(self, channel: int) -> float:
+        """What shared noise adds to the standard error of the mean level."""
+        return float(np.sqrt((self.shared[channel] / (self.seen[channel] + 1)).max()))
 
     def limits(self, spread: Array, sensitivity: str, fleet: int) -> "Limits":
         chance = BUDGET[sensitivity] * SPENDING / (fleet * self.looks)

@@ -84,7 +84,7 @@ class Plan:
     @cached_property
     def _parents(self) -> Array:
         slots = MAX_SLICE_VALUES * len(self.monitor.slices)
-        return np.r_[np.arange(self.mains), np.tile(np.arange(len(self.targets)), slots)]
+        return np.concatenate([np.arange(self.mains), np.tile(np.arange(len(self.targets)), slots)])
 
     @cached_property
     def _is_share(self) -> Array:

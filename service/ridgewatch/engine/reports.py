@@ -24,6 +24,7 @@ from ridgewatch.records import (
 )
 
 SHOWN_WINDOW = 1  # ten minutes, unless another window is the one that pages
+LATELY = 100  # rows
 PLOTTED_ROWS = 300
 HISTORY = 7 * DAY
 
@@ -77,18 +78,10 @@ def _target(
         k for k, threshold in enumerate(thresholds)
         if evidence and isfinite(threshold) and evidence.begins[k, -1] >= segment.judged_from[t]
     ]  # fmt: skip
-    if not (evidence and usable):
-        lately = segment.recent[-30:]
-        if not (lately.y[t] >= 0).any():
-            shown.state, shown.needs = (
-                "no_data",
-                f"requests that have a {plan.targets[t]}; the latest have none",
-            )
-        elif known.territory.survey(lately)[0].mean() < 0.2:
-            shown.state, shown.needs = "learning", "requests within its learned range; the latest lie outside"
-        else:
-            shown.state, shown.needs = "learning", "a few more requests, to set against its new fit"
+    if SHOWN_WINDOW not in usable and (blind := _blindness(segment, context, t, partial=bool(usable))):
+        shown.state, shown.needs = blind
         return shown
+    assert evidence
     means = (rule.sign * evidence.mean[t, :, -1]).tolist()
     paging = [k for k in usable if means[k] > thresholds[k]] if segment.open_incidents() else []
     k = min(paging or usable, key=lambda k: abs(k - SHOWN_WINDOW - 0.1))
@@ -110,6 +103,17 @@ def _target(
         shown.drift = max(gain * expm1(float(log_ratio(plan, t, totals))), -1.0)
         shown.threshold, shown.detectable = gain * expm1(rule.sign * thresholds[k]), gain * expm1(least)
     return shown
+
+
+def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
+    """Why a fitted target's latest requests give no verdict; `partial` says that some window still has one."""
+    lately, territory = segment.recent[-LATELY:], segment.known.territory
+    assert territory
+    if not (lately.y[t] >= 0).any():
+        return "no_data", f"successful requests that have a {context.plan.targets[t]}; the latest have none"
+    if territory.survey(lately)[0].mean() < 0.2:
+        return "learning", "requests within its learned range; the latest lie outside"
+    return None if partial else ("learning", "a few more requests, to set against its new fit")
 
 
 def _needs(segment: Segment, context: Context, t: int) -> tuple[State, str]:

@@ -1,40 +1,149 @@
-"""A monitor's segments: who is admitted, who leaves, and how many are active."""
+"""A monitor's segments: which are admitted, which leave, and which are due to be stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-import numpy as np
+from msgspec import MsgspecError, Struct
 
+from ridgewatch.engine import state
+from ridgewatch.engine.census import Census
+from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.segment import Segment
-from ridgewatch.engine.state import HOUR, MINUTE
+from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import MINUTE
+from ridgewatch.records import Fault, Incident, Mark, Output, SegmentReport, segment_id
 
-ESTABLISHED = 100  # rows, after which a segment counts towards the fleet
+SEGMENT, ARCHIVE = "segment/", "archive/"
 NEWCOMER_IDLE = 10 * MINUTE  # after this long, a segment without a fit may give its place to another
-CENSUS_HOURS = 24 * 7
+STORED_A_MINUTE, LEAST_STORED = 0.1, 16  # of the uneventful segments
 
-Census = dict[int, int]  # by hour of event time: the established segments that had rows
-
-
-def count(census: Census, segment: Segment, rows: Rows) -> None:
-    """Enters a segment that is about to take these rows."""
-    clock = np.maximum.accumulate(rows.time)[max(ESTABLISHED - segment.events, 0) :]
-    counted = segment.newest // HOUR if segment.events > ESTABLISHED else -np.inf
-    if len(clock) and clock[-1] // HOUR > counted:
-        hours = np.floor(np.maximum(clock, segment.newest) / HOUR)
-        for hour in hours[np.diff(hours, prepend=counted) > 0].astype(int).tolist():
-            census[hour] = census.get(hour, 0) + 1
+Key = tuple[str, ...]  # a segment's `by` values
+Recall = Callable[[str], bytes | None]
 
 
-def fleet(census: Census) -> Callable[[float], int]:
-    """The number active in the hour before, rounded up to a power of two so that it rarely matters who was first."""
-    return lambda at: 1 << (max(census.get(int(at // HOUR) - 1, 0), 2) - 1).bit_length()
+class Ledger(Struct):
+    """What belongs to the monitor rather than to a segment."""
+
+    counts: dict[str, int]
+    census: Census
+    evaluated: int = 0  # the last journal entry that segments have taken
+    marks: list[Mark] = []
+    ticked: float = 0.0
+    listening: float = 0.0  # since when it has been ticked without a break
 
 
-def trimmed(census: Census) -> Census:
-    return dict(sorted(census.items())[-CENSUS_HOURS:]) if len(census) > 2 * CENSUS_HOURS else census
+class Roster:
+    def __init__(self, plan: Plan, ledger: Ledger, recall: Recall | None) -> None:
+        self.plan, self.ledger, self._recall = plan, ledger, recall
+        self.segments: dict[Key, Segment] = {}
+        self.unsaved: dict[Key, int] = {}  # the last journal entry that the stored form has
+        self.urgent: set[Key] = set()  # to store at the next drain
+        self.out = Output()
+        self._incidents: dict[str, Incident] = {}
+        self._reports: dict[Key, SegmentReport] = {}
 
+    def fields(self, key: Key) -> dict[str, str]:
+        return dict(zip(self.plan.monitor.by, key, strict=True))
 
-def dispensable(segments: dict[str, Segment], now: float) -> list[str]:
-    """Those that may give up their place, the likeliest last."""
-    idle = [key for key, s in segments.items() if not s.known.territory and now - s.heard > NEWCOMER_IDLE]
-    return sorted(idle, key=lambda key: (-segments[key].events, -segments[key].heard))
+    def key(self, fields: dict[str, str]) -> Key:
+        return tuple(fields.get(name, "") for name in self.plan.monitor.by)
+
+    def name(self, prefix: str, key: Key) -> str:
+        return prefix + segment_id(self.fields(key))
+
+    @property
+    def full(self) -> bool:
+        return len(self.segments) >= self.plan.monitor.max_segments
+
+    def context(self, segment: Segment) -> Context:
+        marks = [mark for mark in self.ledger.marks if mark.match.items() <= segment.key.items()]
+        return Context(self.plan, self.plan.monitor.alerts_for(segment.key), marks, self.ledger.census.fleet)
+
+    def decode(self, name: str, data: bytes) -> Segment | None:
+        try:
+            return Segment.decode(self.plan, data)
+        except (MsgspecError, ValueError) as error:
+            self.out.faults.append(Fault({"state": name}, f"its stored state does not load: {error}"))
+            self.out.state[name] = None
+            return None
+
+    def recalled(self, key: Key) -> Segment | None:
+        """Brings a retired segment back."""
+        name = self.name(ARCHIVE, key)
+        data = self.out.state.get(name) if name in self.out.state else self._recall and self._recall(name)
+        if not data or not (segment := self.decode(name, data)):
+            return None
+        self.out.state[name] = None
+        return self.enter(key, segment)
+
+    def admit(self, key: Key, rows: Rows) -> Segment:
+        return self.recalled(key) or self.enter(key, Segment.of(self.plan, self.fields(key), rows))
+
+    def enter(self, key: Key, segment: Segment) -> Segment:
+        self.segments[key], segment.taken = segment, self.ledger.evaluated
+        self.urgent.add(key)
+        if segment.key in self.out.retired:
+            self.out.retired.remove(segment.key)
+        return segment
+
+    def dispensable(self, now: float) -> Iterator[Key]:
+        """Segments that may give up their place, least used first. One with a fit never does."""
+        idle = [
+            key for key, s in self.segments.items() if not s.known.territory and now - s.heard > NEWCOMER_IDLE
+        ]
+        for key in sorted(idle, key=lambda key: (self.segments[key].events, self.segments[key].heard)):
+            if self.segments[key].taken <= self.ledger.evaluated:  # or else it has rows in this very pass
+                yield key
+
+    def retire(self, key: Key, now: float, archive: bool) -> None:
+        segment = self.segments.pop(key)
+        context = self.context(segment)
+        segment.end_incidents(context, now, "expired" if archive else "superseded")
+        self._incidents |= context.incidents
+        self.out.retired.append(segment.key)
+        self.out.state[self.name(SEGMENT, key)] = None
+        if archive:
+            self.out.state[self.name(ARCHIVE, key)] = state.encode(segment)
+        self.urgent.discard(key)
+        self.unsaved.pop(key, None)
+        self._reports.pop(key, None)
+
+    @contextmanager
+    def working_on(self, key: Key, now: float | None, rows: int = 0) -> Iterator[Context]:
+        """Collects what the work yields. A segment that raises is set aside, and starts afresh with its
+        next rows, while the others go on; a replay just fails."""
+        segment = self.segments[key]
+        context = self.context(segment)
+        try:
+            yield context
+        except Exception as error:
+            if now is None:
+                raise
+            self.ledger.counts["set_aside"] += rows
+            self.out.faults.append(Fault(segment.key, f"{type(error).__name__}: {error}"))
+            self.retire(key, now, archive=False)
+        else:
+            self.collect(key, context)
+
+    def collect(self, key: Key, context: Context) -> None:
+        self._incidents |= context.incidents
+        self.out.fits += context.fits
+        if context.report:
+            self._reports[key] = context.report
+        if context.incidents or context.learned:
+            self.urgent.add(key)
+
+    def store(self, turn: bool, everything: bool) -> None:
+        """Eventful segments at once; the others in turn, each within about ten minutes."""
+        share = max(LEAST_STORED, int(STORED_A_MINUTE * len(self.segments))) if turn else 0
+        waiting = sorted(self.unsaved, key=self.unsaved.__getitem__) if turn or everything else []
+        for key in self.urgent.union(waiting if everything else waiting[:share]):
+            self.out.state[self.name(SEGMENT, key)] = state.encode(self.segments[key])
+            self.unsaved.pop(key, None)
+        self.urgent = set()
+
+    def drain(self) -> Output:
+        out, self.out = self.out, Output()
+        out.incidents, out.reports = list(self._incidents.values()), list(self._reports.values())
+        self._incidents, self._reports = {}, {}
+        return out

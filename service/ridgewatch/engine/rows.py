@@ -1,5 +1,6 @@
 """Events as arrays."""
 
+from collections.abc import Iterator
 from zlib import crc32
 
 import numpy as np
@@ -85,7 +86,7 @@ def read(plan: Plan, batch: pa.Table) -> tuple[Rows, Names]:
         y[: plan.amounts, y[plan.failure] == 1] = np.nan  # a failure's latency and cost say nothing
     for values, unit in zip(y, plan.units, strict=True):
         if unit == "usd":
-            values[values == 0] = np.nan  # nor does a free request about prices
+            values[values < 1 / LARGEST] = np.nan  # nor does a free request about prices
     ids = np.empty((int(bool(plan.monitor.id)), n), object)
     if plan.monitor.id and "id" in batch.column_names:  # a batch may be older than the setting
         ids[0] = batch["id"].to_pylist()
@@ -102,7 +103,7 @@ def read(plan: Plan, batch: pa.Table) -> tuple[Rows, Names]:
     return rows, names
 
 
-def by_segment(plan: Plan, batch: pa.Table) -> list[tuple[tuple[str, ...], Array]]:
+def by_segment(plan: Plan, batch: pa.Table) -> Iterator[tuple[tuple[str, ...], Array]]:
     """Each segment's `by` values and the positions of its rows, in order of first appearance."""
     columns = [_encoded(batch, f"by:{field}") for field in plan.monitor.by]
     key, size = np.zeros(len(batch), "i8"), 1
@@ -112,10 +113,14 @@ def by_segment(plan: Plan, batch: pa.Table) -> list[tuple[tuple[str, ...], Array
             distinct, key = np.unique(key, return_inverse=True)
             size = len(distinct)
     order = np.argsort(key.astype(np.min_scalar_type(size)), kind="stable")
-    ends = np.bincount(key).cumsum()
-    groups = [order[a:b] for a, b in zip([0, *ends.tolist()], ends.tolist(), strict=False) if b > a]
-    groups.sort(key=lambda group: int(group[0]))
-    return [(tuple(values[at[group[0]]] for at, values in columns), group) for group in groups]
+    counts = np.bincount(key)
+    ends, counts = counts.cumsum()[counts > 0], counts[counts > 0]
+    firsts = order[ends - counts]
+    for group in firsts.argsort():
+        yield (
+            tuple([values[at[firsts[group]]] for at, values in columns]),
+            order[ends[group] - counts[group] : ends[group]],
+        )
 
 
 def earliest(batch: pa.Table) -> float:

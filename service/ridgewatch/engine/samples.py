@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.state import DAY, Array
@@ -36,6 +37,11 @@ def halvings(seconds: float, rows: float) -> float:
     return min(seconds / HALF_LIFE, rows / LEAST_ROWS)
 
 
+def _slim(rows: Rows) -> Rows:
+    """Without what no fit reads. Within one sample, a row's number is only needed to draw its key."""
+    return replace(rows.compact(), seq=rows.seq.astype("u2"), slices=rows.slices[:0])
+
+
 class Reservoir(Struct, frozen=True):
     """A sample in which a row's chance fades as the fit forgets it."""
 
@@ -44,15 +50,16 @@ class Reservoir(Struct, frozen=True):
 
     @classmethod
     def of(cls, rows: Rows) -> "Reservoir":
-        return cls(rows[:0].compact(), np.zeros(0, "f4")).add(rows, 0)
+        return cls(_slim(rows[:0]), np.zeros(0, "f4")).add(rows, 0)
 
     def add(self, rows: Rows, halved: float) -> "Reservoir":
         return self._smallest(rows, self.keys + np.float32(halved), np.log2(_draw(rows.seq)))
 
     def admit(self, rows: Rows) -> "Reservoir":
         """Takes these rows in as if they were typical of all the past."""
-        rows = rows[~np.isin(rows.seq, self.rows.seq)]
-        return self._smallest(rows, self.keys, np.linspace(*np.quantile(self.keys, [0, 0.5]), len(rows)))
+        rows = rows[rows.time > self.rows.time.max(initial=-np.inf)]
+        best, median = np.quantile(self.keys, [0, 0.5]) if len(self.keys) else (-1, 0)
+        return self._smallest(rows, self.keys, np.linspace(best, median, len(rows)))
 
     def merge(self, other: "Reservoir", halved: float) -> "Reservoir":
         return self._smallest(other.rows, self.keys, other.keys + halved)
@@ -60,4 +67,4 @@ class Reservoir(Struct, frozen=True):
     def _smallest(self, rows: Rows, old: Array, new: Array) -> "Reservoir":
         keys = np.concatenate([old, new], dtype="f4")
         kept = np.sort(keys.argpartition(SIZE)[:SIZE]) if len(keys) > SIZE else np.arange(len(keys))
-        return Reservoir((self.rows + rows.compact())[kept], keys[kept])
+        return Reservoir((self.rows + _slim(rows))[kept], keys[kept])

@@ -126,7 +126,7 @@ class _Scorer:
         assert learner.odds and learner.origin is not None
         X, failed = subject.design(rows), (rows.y[t] == 1).astype(float)
         # Only rows above the range go unjudged: one below it may be a failure that reported no tokens.
-        judged = 1.0 - subject.territory.above(rows).any(axis=0)
+        judged = np.where(subject.territory.above(rows).any(axis=0), 0.0, 1.0)
         chance = (learner.odds.expected(X) + self.cycles[t].repeat(self.counts)).clip(0, 1)
         self._channel(t, self.weight * judged, failed - chance)
         self.totals[t, :3] = self._sum(judged), self._sum(judged * failed), self._sum(judged * chance)

@@ -21,7 +21,17 @@ from ridgewatch.engine.state import NEVER, Array, decode
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, Buckets
-from ridgewatch.records import SEVERITY, Fit, Incident, Kind, Mark, digest, moment, segment_label
+from ridgewatch.records import (
+    SEVERITY,
+    Fit,
+    Incident,
+    Kind,
+    Mark,
+    SegmentReport,
+    digest,
+    moment,
+    segment_label,
+)
 
 
 @dataclass
@@ -35,7 +45,8 @@ class Context:
     incidents: dict[str, Incident] = field(default_factory=dict)
     fits: list[Fit] = field(default_factory=list)
     evidence: Evidence | None = None  # the latest, which saves the report from working it out again
-    learned: bool = False
+    report: SegmentReport | None = None
+    learned: bool = False  # so that it is stored at once
 
     def publish(self, incident: Incident) -> Incident:
         self.incidents[incident.id] = incident

@@ -8,7 +8,6 @@ from ridgewatch.engine import sentences, windows
 from ridgewatch.engine.diary import CELL, CELLS_A_DAY
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, HOUR, MINUTE, NEVER
-from ridgewatch.engine.windows import ROWS
 
 SHORTEST = 15 * MINUTE
 MISSING = 30  # requests that a typical day had in the same stretch,
@@ -27,7 +26,7 @@ def patience(segment: Segment, last: float) -> float:
     if not len(diary) or diary.at[-1] - diary.at[0] < HOUR:
         return NEVER
     gaps = np.diff(diary.at)
-    rate = float(diary.sums[ROWS].sum() / (CELL + np.where(gaps < NIGHT, gaps, CELL).sum()))
+    rate = float(diary.rows.sum() / (CELL + np.where(gaps < NIGHT, gaps, CELL).sum()))
     days = np.arange(1, min(int((last - diary.at[0]) // DAY), 14) + 1)
     if not len(days):
         lately = np.diff(segment.buckets.at[segment.buckets.at <= last + MINUTE])
@@ -38,7 +37,7 @@ def patience(segment: Segment, last: float) -> float:
     start = (last // CELL + 1) * CELL
     edges = start + CELL * np.arange(CELLS_A_DAY) - (days[:, None] * DAY + SHIFTS).reshape(-1, 1)
     edges = edges[edges[:, 0] >= diary.at[0] - CELL]
-    counts = windows.running(diary.sums[ROWS])[diary.at.searchsorted(edges, "right")]
+    counts = windows.running(diary.rows)[diary.at.searchsorted(edges, "right")]
     counts = np.sort(counts - counts[:, :1], axis=0)
     # Where traffic comes in clumps, a pause a little longer than the usual ones is no surprise.
     pauses = np.sort(gaps[(gaps > CELL) & (gaps < NIGHT)])

@@ -31,9 +31,9 @@ def watch(segment: Segment, context: Context, rows: Rows, starts: Array, at: Arr
     if known.limits:
         context.evidence = evidence = Evidence(plan, known, segment.buckets, first)
         witness = Witness(segment, context, rows, unusual)
-        for rule in segment.rules(context):
+        for rule in segment.rules(context) if evidence.loud or segment.alarms else ():
             alarm = segment.alarms.get(rule.key)
-            if alarm or any(evidence.loud[channel] for channel in rule.channels):
+            if alarm or evidence.loud.intersection(rule.channels):
                 alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
                 alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
                 alarm.advance(rule, evidence, witness)

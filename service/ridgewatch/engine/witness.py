@@ -14,7 +14,7 @@ from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import HOUR, MINUTE, Array, middle
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
-from ridgewatch.records import Incident, Mark, moment
+from ridgewatch.records import Incident, Mark, Request, moment
 
 KNOWN_ROWS = 100  # before then, unfamiliar requests are simply the next thing to learn
 LEAST_HITS = 5  # a few slow requests are for the list of suspects, not for a page
@@ -23,6 +23,7 @@ LONE_TENANT = 5.0  # standard deviations of a tenant's luck that one must exceed
 FAILURE_FACTOR = 1.5  # failures must be this many times the expected, however many that is
 DEPLOY_BEFORE, DEPLOY_AFTER = 2 * HOUR, 5 * MINUTE  # around the onset, which is an estimate
 FADED = 0.5  # of the change last reported
+WORST = 5  # requests named in an incident
 LEAD_IN = HOUR  # of a timeline, before the onset
 
 
@@ -134,6 +135,11 @@ class Witness:
                 incident = replace(incident, excess=excess)
             if rule.kind != "spend" and rule.sign > 0 and t < plan.amounts:
                 incident = self._with_worst(incident, t, alarm.counted, int(buckets.stop[end]))
+        if (t is None or t == plan.failure) and len(incident.worst) < WORST:
+            incident = replace(
+                incident,
+                worst=(incident.worst + self._examples(t, alarm.counted, int(buckets.stop[end])))[:WORST],
+            )
         alarm.counted = int(buckets.stop[end])
         alarm.incident = self.context.publish(
             replace(incident, summary=alarm.finding + sentences.so_far(incident))
@@ -146,8 +152,24 @@ class Witness:
                 own = suspects[(suspects.rows.seq >= start) & (suspects.rows.seq < stop)]
                 worst += own.requests(self.context.plan, target, self.segment.names, own.residual)
         return replace(
-            incident, worst=sorted(worst, key=lambda each: each.expected / max(each.observed, 1e-300))[:5]
+            incident, worst=sorted(worst, key=lambda each: each.expected / max(each.observed, 1e-300))[:WORST]
         )
+
+    def _examples(self, failure: int | None, start: int, stop: int) -> list[Request]:
+        """Requests that failed or, with no target, that lay outside the territory."""
+        plan, known = self.context.plan, self.segment.known
+        first, last = self.block.seq.searchsorted([start, stop])
+        rows, t = self.block[first:last], failure or 0
+        subject, learner = known.subject(plan, t), known.learners[t]
+        if failure is not None and learner.odds:
+            rows = rows[rows.y[t] == 1][:WORST]
+            expected = learner.odds.expected(subject.design(rows))
+        elif learner.baseline:
+            rows = subject.own(rows[~subject.territory.survey(rows)[0]])[:WORST]
+            expected = learner.baseline.mean(learner.baseline.expected(subject.design(rows), None))
+        else:
+            return []
+        return Suspects(rows, expected, expected).requests(plan, t, self.segment.names, -rows.time)
 
     def _explained(self, rule: Rule, alarm: Alarm, incident: Incident, end: int) -> Incident:
         plan, segment, t = self.context.plan, self.segment, rule.target
