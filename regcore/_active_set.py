@@ -52,7 +52,9 @@ class ActiveSet:
             signs[entering] = np.sign(pull[entering])
             while not self._descend(beta, signs, pull, l1, l2):
                 pull, signs = self._pull(beta, l2), np.sign(beta)
-        raise ConvergenceError("the lasso did not converge; raise alpha, or lower l1_ratio")
+        raise ConvergenceError(
+            "the columns are too collinear for the lasso to converge; centre and standardise them"
+        )
 
     def _pull(self, beta: Array, l2: float) -> Array:
         """Minus the gradient of the smooth part."""

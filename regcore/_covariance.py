@@ -110,10 +110,13 @@ def _clustered(data: Data, T: Array, scores: Array, codes: Index, count: int) ->
     from scipy.sparse import csc_array
 
     sums = np.zeros((count, len(T) - 1))
-    # Each block yields a sum for every group, so blocks are longer than there are groups.
-    for rows, block in data.blocks(least=min(max(4 * count, 16_384), data.n // 16)):
-        members = csc_array((scores[rows], codes[rows], np.arange(len(block) + 1)), shape=(count, len(block)))
-        sums += np.asarray(members @ block)
+    for rows, block in data.blocks(least=16_384):
+        size = len(block)
+        present, local = (
+            np.unique(codes[rows], return_inverse=True) if count > size else (np.arange(count), codes[rows])
+        )
+        members = csc_array((scores[rows], local, np.arange(size + 1)), shape=(len(present), size))
+        sums[present] += np.asarray(members @ block)
     totals = np.bincount(codes, scores)
     M = np.zeros((T.shape[1], T.shape[1]))
     for start in range(0, count, 4096):

@@ -24,9 +24,14 @@ def _sample(X: Any) -> Array:
     return rows
 
 
+def _is_large_array(X: Any) -> bool:
+    """Whether X is worth turning into doubles a block at a time."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > _BLOCK and np.can_cast(X.dtype, float)
+
+
 def _origin(X: Array, always: bool) -> Array:
     """About the median of each column. Being one of its values, it makes a constant column exactly zero."""
-    ordered = np.sort(_sample(X), axis=0)
+    ordered = np.sort(_sample(X), axis=0).astype(float, copy=False)
     n = len(ordered)
     middle = ordered[n // 2]
     # A shift costs a pass over X, and gains under two digits when no column lies far from zero.
@@ -68,7 +73,7 @@ class Data:
             X, terms, rows = X.values, X.terms, X.rows
         else:
             labels = X.columns if hasattr(X, "columns") else [X.name] if getattr(X, "name", None) else None
-            X, response = matrix(X), str(getattr(y, "name", None) or "y")
+            X, response = X if _is_large_array(X) else matrix(X), str(getattr(y, "name", None) or "y")
             X = X.reshape(-1, 1) if X.ndim < 2 else X
             if labels is None:
                 terms = Terms.numbered(X.shape[1], intercept, response)
@@ -124,6 +129,11 @@ class Data:
         """The weights, 1 if there are none."""
         return np.ones(self.n) if self.weights is None else self.weights
 
+    @property
+    def _as_stored(self) -> bool:
+        """Whether X − origin is X itself."""
+        return self.X.dtype == float and not self.origin.any()
+
     def weighted(self, values: Array) -> Array:
         """One value for each row, times the weights."""
         return values if self.weights is None else values * self.weights
@@ -153,9 +163,9 @@ class Data:
             yield slice(0, self.n), self.dense() if self.whole is None else self.whole[:, 1:]
             return
         shift = buffer = None
-        if self.origin.any():
+        if not self._as_stored:
             # Subtracting arrays of one shape and order is twice as fast as broadcasting a short row.
-            shift = np.empty_like(X[:size])
+            shift = np.empty_like(X[:size], dtype=float)
             shift[:] = self.origin
             buffer = np.empty_like(shift)
         for start in range(0, self.n, size):
@@ -169,7 +179,7 @@ class Data:
         """Aθ."""
         if self.whole is not None:
             return self.whole @ theta
-        if self.origin.any():
+        if not self._as_stored:
             product: Array = np.empty(self.n)
             for rows, block in self.blocks():
                 np.matmul(block, theta[1:], out=product[rows])
@@ -182,7 +192,7 @@ class Data:
         """Aᵀv."""
         if self.whole is not None:
             return values @ self.whole
-        if not self.origin.any():
+        if self._as_stored:
             return np.concatenate([[values.sum()], self.X.T @ values])
         return np.concatenate([[values.sum()], sum(values[rows] @ block for rows, block in self.blocks())])
 
@@ -213,11 +223,11 @@ class Data:
     def column(self, j: int) -> Array:
         """One column of X."""
         column: Array = self.X[:, [j]].toarray().ravel() if is_sparse(self.X) else self.X[:, j]
-        return column
+        return column.astype(float, copy=False)
 
     def extremes(self) -> tuple[Array, Array]:
         """Each column's least and greatest value."""
-        low, high = self.X.min(axis=0), self.X.max(axis=0)
+        low, high = self.X.min(axis=0).astype(float), self.X.max(axis=0).astype(float)
         return (low.toarray().ravel(), high.toarray().ravel()) if is_sparse(self.X) else (low, high)
 
     def refuse_not_finite(self) -> None:

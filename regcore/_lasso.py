@@ -160,7 +160,9 @@ def lasso_cv(
     errors = np.zeros(len(grid))
     for held_out in parts:
         training = Root.merged([part for part in parts if part is not held_out])
-        errors += held_out.rss(_thetas(training, grid, l1_ratio, standardize)) / root.weight
+        # Runs of rows count equally, as in scikit-learn. Labelled folds can differ widely in size.
+        weight = root.weight if np.ndim(folds) else held_out.weight * len(parts)
+        errors += held_out.rss(_thetas(training, grid, l1_ratio, standardize)) / weight
     thetas, best = _thetas(root, grid, l1_ratio, standardize), int(errors.argmin())
     return _fit(
         root, data, thetas[:, best], grid[best], l1_ratio, standardize, Path.of(root, grid, thetas, errors)

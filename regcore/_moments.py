@@ -125,6 +125,12 @@ class Moments:
             X, y, w = X[w > 0], y[w > 0], w[w > 0]
         if not len(w):
             return cls.empty(X.shape[1])
+        if (size := max(4096, 65_536 // (X.shape[1] + 1))) < len(y):
+            parts = (
+                cls.of(X[at : at + size], y[at : at + size], w[at : at + size])
+                for at in range(0, len(y), size)
+            )
+            return sum(parts, cls.empty(X.shape[1]))
         stack = _stacked(X, y)[1:]
         total = float(w.sum())
         if not (math.isfinite(total) and np.isfinite(stack).all()):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._data import Data
-from ._input import Terms, require_binary, require_penalty
+from ._input import Terms, is_sparse, require_binary, require_penalty
 from ._moments import Moments
 from ._newton import bernoulli, expit, maximise
 from ._types import Array
@@ -97,7 +97,7 @@ class IncrementalLogistic:
     def update(self, X: Any, y: Any) -> IncrementalLogistic:
         """The model after these rows too."""
         data = Data.of(X if self.terms is None else self.terms.encode(X)[0], y)
-        X, y = data.X, require_binary(data.y, "y")
+        X, y = data.dense() if is_sparse(data.X) else data.X, require_binary(data.y, "y")
         rows = Moments.of(X, y)
         if self.rows is None or self.working is None:
             # Half an observation of each outcome keeps the intercept finite until both have been seen.

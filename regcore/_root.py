@@ -28,6 +28,19 @@ def triangle(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
+def _reduced(rows: Array) -> Array:
+    """As few rows as will keep these cross-products, with the first column zero below the first row."""
+    if len(rows) >= rows.shape[1]:
+        return triangle(rows)
+    # A full QR would leave as many rows, so one Householder reflection is enough.
+    normal = rows[:, 0].copy()
+    normal[0] += math.copysign(float(np.linalg.norm(normal)), normal[0])
+    with np.errstate(invalid="ignore", over="ignore"):
+        rows -= np.outer(normal * (2 / (normal @ normal)), normal @ rows)
+    rows[1:, 0] = 0.0
+    return rows
+
+
 def _cholesky(gram: Array, cross: Array, squares: float) -> tuple[Array, Array, float] | None:
     """R from the normal equations, with `Root.inverse` and its inflation, unless that is too great."""
     lengths = np.sqrt(gram.diagonal())
@@ -52,21 +65,21 @@ def _householder(data: Data, y: Array) -> Array:
     """R by QR, a block at a time."""
     R = np.empty((0, len(data.origin) + 2))
     for rows, block in data.blocks(least=3 * R.shape[1]):
-        stack = np.empty((len(R) + len(block), R.shape[1]), order="F")
+        stack = np.empty((len(R) + len(block), R.shape[1]), order="F" if data.n > R.shape[1] else "C")
         stack[: len(R)] = R
         new = stack[len(R) :]
         new[:, 0], new[:, 1:-1], new[:, -1] = 1.0, block, y[rows]
         if data.weights is not None:
             new *= np.sqrt(data.weights[rows])[:, None]
-        R = triangle(stack)
-    if not np.isfinite(R).all():
+        R = _reduced(stack)
+    if not math.isfinite(np.vdot(R, R)):
         data.refuse_not_finite()
     return R
 
 
 @dataclass(frozen=True, eq=False)
 class Root:
-    """Upper-triangular R with RᵀR = BᵀWB, for B = [1, X − origin, y − y_origin].
+    """R with RᵀR = BᵀWB, for B = [1, X − origin, y − y_origin]; upper triangular unless B is wide.
 
     Any weighted sum of squares of B's columns is the same sum over R's few rows. Its first row holds the
     means, and the rest is the factor of the centred columns. If A is well conditioned, `inverse` is that of
@@ -111,7 +124,7 @@ class Root:
     @classmethod
     def merged(cls, parts: Sequence[Root]) -> Root:
         """The factor of all the parts' rows, which share an origin."""
-        R = triangle(np.vstack([part.R for part in parts]))
+        R = _reduced(np.vstack([part.R for part in parts]))
         return replace(parts[0], R=R, n=sum(part.n for part in parts), inverse=None, inflation=math.inf)
 
     @property
@@ -128,7 +141,7 @@ class Root:
     def squares(self, centred: bool) -> Array:
         """The weighted sums of squares of B's columns."""
         R = self.R[int(centred) :]
-        squares: Array = (R * R).sum(axis=0)
+        squares: Array = np.einsum("ij,ij->j", R, R)
         return squares
 
     @cached_property

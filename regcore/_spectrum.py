@@ -9,14 +9,27 @@ import numpy as np
 
 from ._basis import projections
 from ._data import Data
-from ._root import Root
+from ._root import GRAM_LIMIT, Root
 from ._types import Array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 # A share of a row this small outside the columns' span is rounding error.
-_SPANNED = 1e-11
+_SPANNED = 1e-9
+
+
+def _svd(Z: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD, from the smaller of ZᵀZ and ZZᵀ where conditioning allows that several-fold saving."""
+    if min(Z.shape) > 30:
+        short = Z if len(Z) <= Z.shape[1] else Z.T
+        values, vectors = np.linalg.eigh(short @ short.T)
+        if values[0] * GRAM_LIMIT > values[-1]:
+            s = np.sqrt(values)
+            other = (vectors / s).T @ short
+            return (vectors, s, other) if short is Z else (other.T, s, vectors.T)
+    U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+    return U, s, Vt
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +54,7 @@ class Spectrum:
         """Decompose a root."""
         scales = root.scales(standardize)
         Z, y = root.standardised(scales)
-        U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+        U, s, Vt = _svd(Z)
         real = s > np.abs(Vt) @ (root.noise[1:-1] / scales)
         slopes = (Vt[real] / scales).T / s[real]
         T = np.vstack([-root.means[1:-1] @ slopes * root.terms.intercept, slopes])

@@ -101,6 +101,8 @@ def _notes(fit: Fit) -> list[str]:
         notes.append("With no more rows than coefficients, the fit is exact and says nothing of its errors.")
     elif isinstance(fit, LinearFit) and fit.rss == 0:
         notes.append("The fit is exact: the residuals are rounding error, and the standard errors are 0.")
+    if isinstance(fit, HuberFit) and fit.scale < 1e-6 * fit.sigma:
+        notes.append("Most rows lie on the fit almost exactly, so its scale and standard errors are near 0.")
     if isinstance(fit, LinearFit) and not fit._has_constant:
         notes.append("With no intercept, R² is measured about zero and is not comparable with the usual one.")
     return [textwrap.fill(note, 100) for note in notes]

@@ -32,3 +32,19 @@ def test_an_exact_line_with_outliers(outlier):
 @pytest.mark.parametrize("value", [0, 3.5])
 def test_constant_response(sample, value):
     assert_allclose(regcore.huber(sample.X, np.full(400, value)).coef, [value, 0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_few_tied_rows_still_solve_the_estimating_equations(seed):
+    rng = np.random.default_rng(seed)
+    A = np.column_stack([np.ones(14), rng.normal(size=(14, 6))])
+    fit = regcore.huber(A[:, 1:], rng.standard_t(2, 14).round())
+    if fit.scale > 1e-6:
+        assert_allclose((fit.residuals / fit.scale).clip(-1.345, 1.345) @ A, 0, atol=1e-5)
+    else:
+        assert np.median(np.abs(fit.residuals)) < 1e-5
+
+
+def test_a_scale_that_never_settles():
+    fit = regcore.huber(np.empty((3, 0)), [1, 1, 0])
+    assert fit.coef[0] == pytest.approx(1 - 1.345 * fit.scale / 2)

@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -278,3 +279,23 @@ def test_a_result_is_immutable(rng):
     X *= 2
     with pytest.raises(ValueError, match="changed after the fit"):
         fit.diagnose()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, bool])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_large_array_is_never_copied(rng, model, dtype):
+    X, y = rng.integers(2, size=(50_000, 40)).astype(dtype), rng.random(50_000) < 0.4
+    expected = model(X.astype(float), y)
+    tracemalloc.start()
+    fit = model(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * X.size / 2
+    assert_allclose(fit.coef, expected.coef, atol=1e-9)
+
+
+def test_more_clusters_than_rows_in_a_block(rng):
+    X, y, groups = rng.normal(size=(50_000, 2)), rng.normal(size=50_000), rng.integers(30_000, size=50_000)
+    fit, peer = both(X, y, None, groups, "cluster")
+    close(fit.se, peer.bse)
+    close(regcore.Moments.of(X, y).solve(), peer.params)

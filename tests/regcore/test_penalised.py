@@ -16,7 +16,7 @@ def coef(peer):
     return np.append(peer.intercept_, peer.coef_)[int(not peer.fit_intercept) :]
 
 
-@pytest.fixture(params=[(200, 8), (25, 80)], ids=["tall", "wide"])
+@pytest.fixture(params=[(200, 8), (120, 35), (36, 120)], ids=str)
 def problem(request, rng):
     n, p = request.param
     X = (rng.normal(size=(n, p)) + rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + 1
@@ -84,7 +84,7 @@ def test_elastic_net(problem, l1_ratio, intercept):
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
 def test_lasso_cv(problem, l1_ratio):
     X, y, _ = problem
-    peer = peers.ElasticNetCV(l1_ratio=l1_ratio, tol=1e-11, max_iter=1_000_000).fit(X, y)
+    peer = peers.ElasticNetCV(l1_ratio=l1_ratio, tol=1e-10, max_iter=1_000_000).fit(X, y)
     fit = regcore.lasso_cv(X, y, l1_ratio=l1_ratio, standardize=False)
     assert fit.alpha == pytest.approx(peer.alpha_)
     assert_allclose(fit.path.cv_error, peer.mse_path_.mean(axis=1), rtol=1e-5)
