@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-START = 1_767_225_600  # 2026-01-01T00:00:00Z
-MINUTE, HOUR, DAY = 60, 3_600, 86_400
+from benchmarks.alerts.product import pages
+from benchmarks.alerts.worlds import DAY, HOUR, MINUTE, START
+
+SLOWDOWN = 4 * HOUR
 CONFIG = """
 monitors:
   llm:
@@ -79,6 +81,24 @@ def slowdowns(office: Office, seed: int) -> list[float]:
         np.flatnonzero(~_is_weekend(office.days) & (np.arange(office.days) >= 4)), 12, replace=False
     )
     return sorted((START + days * DAY + rng.uniform(9, 15, 12) * HOUR).tolist())
+
+
+def trial(office: Office, seed: int) -> tuple[float, float, float]:
+    """Pages a week on the untouched log, and the shares of +30% and +100% slowdowns caught.
+
+    All twelve go into one log, so each one that is missed is learned and makes the next harder to see.
+    """
+    log, starts = build(office, seed), slowdowns(office, seed)
+    slow = np.any([log.timestamp.between(start, start + SLOWDOWN) for start in starts], axis=0)
+
+    def fired(factor: float) -> list[float]:
+        seconds = (log.latency_s * np.where(slow, factor, 1)).round()
+        return [START + page["fired_at"] for page in pages(log.assign(latency_s=seconds), CONFIG)]
+
+    def caught(times: list[float]) -> float:
+        return float(np.mean([any(0 <= t - start <= SLOWDOWN + MINUTE for t in times) for start in starts]))
+
+    return len(fired(1)) / office.days * 7, caught(fired(1.3)), caught(fired(2))
 
 
 def _is_weekend(days: int) -> np.ndarray:

@@ -4,12 +4,52 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.alerts.product import pages
+from benchmarks.alerts.worlds import DAY, MINUTE, START
 from ridgewatch.config import Monitor
 from ridgewatch.engine import Engine, predict
 from ridgewatch.engine.batch import schema
 
-START, DAY = 1_767_225_600, 86_400
+AIDER = """
+monitors:
+  llm:
+    timestamp: time
+    by: [model]
+    features: [prompt_tokens, completion_tokens]
+    targets:
+      latency: {field: latency_s, unit: s}
+      cost: {field: cost, unit: usd}
+"""
+RUN = 40  # consecutive requests of one model that a slowdown covers
 AGENT_FEATURES = ["input_tokens", "reusable_prefix_tokens", "output_tokens"]
+
+
+def report_aider(log: pd.DataFrame, seeds: list[int]) -> None:
+    """A slowdown covers RUN requests, since the log has only about ten a day. Each seed gives eight logs
+    with one slowdown for each model that has 300 timed requests, none before its first 100."""
+    untouched = pages(log, AIDER)
+    weeks = (log.time.max() - log.time.min()) / (7 * DAY)
+    print(f"Untouched: {len(untouched)} pages in {weeks:.0f} weeks, {len(untouched) / weeks:.2f} a week")
+    timed = [part for _, part in log[log.latency_s.notna()].groupby("model") if len(part) >= 300]
+    rng = np.random.default_rng(seeds)
+    trials = [
+        [part[at : at + RUN] for part in timed for at in [rng.integers(100, len(part) - RUN)]]
+        for _ in range(8 * len(seeds))
+    ]
+
+    def paged(found: list[dict], run: pd.DataFrame) -> bool:
+        own = (p for p in found if (p["segment"]["model"], p["target"]) == (run.model.iloc[0], "latency"))
+        return any(run.time.min() <= START + p["fired_at"] <= run.time.max() + MINUTE for p in own)
+
+    for factor in 1.3, 2:
+        caught = []
+        for runs in trials:
+            slow = log.index.isin(np.concatenate([run.index for run in runs]))
+            found = pages(log.assign(latency_s=(log.latency_s * np.where(slow, factor, 1)).round()), AIDER)
+            caught += [paged(found, run) for run in runs if not paged(untouched, run)]
+        print(
+            f"+{factor - 1:.0%}: {sum(caught)} of {len(caught)} caught, where the untouched log has no page"
+        )
 
 
 def coverage(log: pd.DataFrame, seed: int, level: float = 0.9) -> float:

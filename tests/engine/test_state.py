@@ -1,4 +1,5 @@
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ def test_batching_restarts_and_the_clock_change_no_fit(seed, models):
     log["cost"][log.during(4)] *= 1.03
     cuts = np.unique([0, len(log["time"]), *log.rng.integers(len(log["time"]), size=90)])
     run = Run()
-    for first, last in zip(cuts, cuts[1:], strict=False):
+    for first, last in pairwise(cuts):
         run.send(log, slice(first, last), now=log["time"][last - 1] + log.rng.choice([1, 70]))
         if log.rng.random() < 0.3:
             run.restart()

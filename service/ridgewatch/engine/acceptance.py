@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch import words
 from ridgewatch.engine import knowledge, samples, sentences
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.diary import Diary
@@ -225,8 +224,7 @@ def _leave_warning(segment: Segment, context: Context, target: int, drift: Incid
     """So that nobody reads the end of the page as a repair."""
     started = drift.started_at.timestamp()
     notice = segment.incident(context.plan, "accepted", target, started, at, drift.id)
-    state = "failing more" if drift.unit == "log_odds" else sentences.comparison(drift.change, drift.unit)
-    text = f"{sentences.subject(drift)} is still {state} after {words.duration(at - started)}: this is now its baseline, not a recovery"
+    text = sentences.accepted(drift, at - started)
     notice = replace(
         notice, change=drift.change, causes=drift.causes, split=drift.split, headline=text, summary=text
     )

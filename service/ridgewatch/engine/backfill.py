@@ -23,7 +23,7 @@ class History:
         self.segments: dict[Key, Segment] = {}
 
     def add(self, batch: pa.Table) -> Iterator[tuple[Key, Rows, Names]]:
-        """Takes the rows from before each segment's span, and yields those after it, which just continue it."""
+        """Takes the rows from before each segment's span; yields those after it, which just continue it."""
         roster, counts = self._roster, self._roster.ledger.counts
         rows, names = reading.read(roster.plan, batch)
         room = roster.plan.monitor.max_segments - len(roster.segments.keys() | self.segments.keys())

@@ -8,12 +8,13 @@ import numpy as np
 from regcore import proportional
 from ridgewatch.engine.baseline import Baseline
 from ridgewatch.engine.scoring import ABSURD
-from ridgewatch.engine.state import Array
+from ridgewatch.engine.state import TINY, Array
 from ridgewatch.records import Cause
 
 # What an account must gain, in χ², over "everything changed alike".
 ONE_TERM, ANOTHER_TERM, ONE_SLICE = 0.5, 12.0, 10.0
 MAX_TERMS = 3
+MOST = 0.75  # of the extra failures, for a slice to be blamed
 LEAST_SHARE = 0.02
 LEAST_ALIKE_SHARE = 0.1  # when all terms seem to move alike, the rows say little about the small ones
 LEAST_TAIL_ROWS, TAIL_PART = 3, 0.7  # a tail is the account if so many rows hold this part of the excess
@@ -52,7 +53,7 @@ def account(
     def change(rise: Array) -> float:
         """Of the observed sum, in which no row counts far beyond what the account gives it."""
         observed = np.minimum(y, expected * (1 + rise) * np.exp(baseline.tail)).sum() - n * baseline.pad
-        return float(observed / max(mean.sum(), 1e-300) - 1)
+        return float(observed / max(mean.sum(), n * baseline.pad / 10, TINY) - 1)
 
     def ranked(moved: dict[int, float]) -> list[Cause]:
         added = {j: delta * design[j].mean() for j, delta in moved.items()}
@@ -103,11 +104,13 @@ def account(
 def failure_causes(failed: Array, chance: Array, slices: dict[str, Array]) -> list[Cause]:
     """The slice that holds far more of the extra failures than of the requests, if any does."""
     extra = failed - chance
+    total = extra.sum()
     found = [
-        Cause(term, float(chance[held].mean()), float(failed[held].mean()), float(extra[held].sum() / extra.sum()))
+        Cause(term, float(chance[held].mean()), float(failed[held].mean()), float(extra[held].sum() / total))
         for term, held in slices.items()
-        if held.any() and extra.sum() > 0 and extra[held].sum() > 0.8 * extra.sum()
-        # were the failures spread evenly, so many would rarely fall in the slice
-        and held.mean() ** (0.8 * extra.sum()) < 0.01 and held.mean() < 0.7
-    ]  # fmt: skip
+        # The last clause: were failures spread evenly, so many would rarely fall in the slice.
+        if extra[held].sum() > MOST * total > 0
+        and held.mean() < MOST
+        and held.mean() ** (MOST * total) < 0.01
+    ]
     return sorted(found, key=lambda cause: -cause.after)[:1]

@@ -34,7 +34,7 @@ class Census(Struct):
             self.hours[hour] = self.hours.get(hour, 0) + 1
 
     def fleet(self, at: float) -> int:
-        """Those active last hour and those new in this. As a power of two, it rarely matters who came first."""
+        """Those active last hour or new in this; a power of two, so that order hardly matters."""
         hour = int(at // HOUR)
         new = bisect_left(self.arrivals, at) - bisect_left(self.arrivals, hour * HOUR)
         return 1 << (max(self.hours.get(hour - 1, 0) + new, 2) - 1).bit_length()

@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch import words
 from ridgewatch.engine import sentences
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, Array
@@ -37,8 +36,7 @@ def review(segment: Segment, context: Context, at: float) -> None:
         elif notice or rise > np.hypot(floor, EVIDENCE * sd):
             notice = notice or segment.incident(plan, "creep", t, segment.referenced[t], at, at)
             change = float(np.expm1(levels[-1] - reference))
-            span = words.duration(at - segment.referenced[t])
-            text = f"{sentences.subject(notice)} has become {sentences.comparison(change, notice.unit)} over {span}, too slowly to page"
+            text = sentences.creep(notice, change, at - segment.referenced[t])
             notice = replace(notice, change=change, headline=notice.headline or text, summary=text)
             segment.notices[key] = context.publish(notice)
 

@@ -11,7 +11,7 @@ from ridgewatch.engine.knowledge import successes
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Segment
-from ridgewatch.engine.state import Array
+from ridgewatch.engine.state import TINY, Array
 from ridgewatch.engine.windows import COUNT, EXPECTED, OBSERVED
 from ridgewatch.records import Cause, Incident, Split
 
@@ -93,7 +93,7 @@ def spend(plan: Plan, segment: Segment, incident: Incident, target: int, rows: R
         return incident, ""
     then, now = (subject.design(part).mean(axis=1) for part in (past, rows))
     added = learner.baseline.coef[1:] * (now - then)
-    before = max(float(learner.baseline.coefficients @ np.r_[1, then]), 1e-300)
+    before = max(float(learner.baseline.coefficients @ np.r_[1, then]), TINY)
     total = float(added.sum())
     terms = zip(subject.territory.terms(plan)[1:], then.tolist(), now.tolist(), added.tolist(), strict=True)
     found = [
@@ -115,6 +115,6 @@ def _split(plan: Plan, segment: Segment, target: int, expected: float, cycle: fl
     assert learner.baseline
     rows, X, _ = judged(plan, segment, target, learner.sample.rows)
     usual = learner.baseline.expected(X, rows.tenant) * np.exp(cycle)
-    before = max(float(learner.baseline.mean(usual).sum()) / max(len(usual), 1), 1e-300)
+    before = max(float(learner.baseline.mean(usual).sum()) / max(len(usual), 1), TINY)
     after = expected * (1 + real)
     return Split(before, after, raw=after / before - 1, mix=expected / before - 1, real=real)

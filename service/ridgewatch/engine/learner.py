@@ -134,7 +134,7 @@ class Learner(Struct, frozen=True):
         )
 
     def restarted(self, subject: Subject, rows: Rows, at: float) -> "Learner":
-        """With these rows as the new normal. If they are few, the old sample, moved to their level, fills in."""
+        """With these rows as the new normal. If they are few, old ones moved to their level fill in."""
         rows, sample = subject.own(rows), Reservoir.of(rows[:0])
         if self.baseline and not self.baseline.exact and 0 < len(rows) < ENOUGH_ROWS:
             residual = self.baseline.residual(subject.design(rows), subject.values(rows), rows.tenant)

@@ -16,7 +16,7 @@ HOLD, HOLD_ROWS = 45 * MINUTE, 30  # time for an incident to show before its row
 YOUNG_HOLD = 1 / 3  # of its age and rows: the most that a new segment holds back
 FEW_ROWS = 200  # fewer new rows than this do not merit an hourly refit
 LONGEST_WAIT = 6 * HOUR
-IDLE_SLICE_ROWS = 5.0  # a slice value with less weight than this in the longest window gives up its place, if places are short
+IDLE_SLICE_ROWS = 5.0  # in the longest window: below it, a slice value gives up its place if places are short
 SPARE_ROWS = 1_000  # of the recent sample, kept for explanations even once they are learned
 UNDO_FOR = 14 * DAY
 

@@ -223,7 +223,7 @@ class Engine:
                     context.report = reports.report(shown, context)
 
     def _redo(self) -> None:
-        """Takes again the journal's rows that stored segments lack. All that they yielded is stored already."""
+        """Takes again the journal's rows that stored segments lack; what they yielded is stored already."""
         entries, self._journal.redo = self._journal.redo, []
         if not entries:
             return

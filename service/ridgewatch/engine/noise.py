@@ -8,7 +8,7 @@ from msgspec import Struct
 from ridgewatch.engine import windows
 from ridgewatch.engine.cycles import Cycles
 from ridgewatch.engine.diary import CELL, Diary
-from ridgewatch.engine.state import DAY, Array
+from ridgewatch.engine.state import DAY, TINY, Array
 from ridgewatch.engine.windows import LEAST_ROWS, LENGTHS
 
 
@@ -80,7 +80,7 @@ class Noise(Struct, frozen=True):
         square = seen.mean**2
 
         def average(values: Array, weights: Array) -> Array:
-            mean: Array = np.einsum("ijk,ijk->ij", values, weights) / np.maximum(weights.sum(axis=2), 1e-300)
+            mean: Array = np.einsum("ijk,ijk->ij", values, weights) / np.maximum(weights.sum(axis=2), TINY)
             return mean
 
         shared = np.maximum(average(square - own, say), 0)

@@ -10,7 +10,7 @@ from ridgewatch.engine.learner import rows_needed
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.state import DAY
+from ridgewatch.engine.state import DAY, TINY
 from ridgewatch.engine.suspects import KEPT_FOR
 from ridgewatch.engine.windows import COUNT, EXPECTED, OBSERVED
 from ridgewatch.records import (
@@ -99,7 +99,7 @@ def _target(
     else:
         assert learner.baseline
         # Verdicts are on y + pad, in which a change of y looks smaller.
-        gain = 1 + learner.baseline.pad / max(shown.expected, learner.baseline.pad / 10)
+        gain = 1 + learner.baseline.pad / max(shown.expected, learner.baseline.pad / 10, TINY)
         shown.drift = max(gain * expm1(float(log_ratio(plan, t, totals))), -1.0)
         shown.threshold, shown.detectable = gain * expm1(rule.sign * thresholds[k]), gain * expm1(least)
     return shown
@@ -108,9 +108,10 @@ def _target(
 def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
     """Why a fitted target's latest requests give no verdict; `partial` says that some window still has one."""
     lately, territory = segment.recent[-LATELY:], segment.known.territory
+    name = context.plan.targets[t]
     assert territory
     if not (lately.y[t] >= 0).any():
-        return "no_data", f"successful requests that have a {context.plan.targets[t]}; the latest have none"
+        return "no_data", f"successful requests that have a {name}; the latest have none"
     if territory.survey(lately)[0].mean() < 0.2:
         return "learning", "requests within its learned range; the latest lie outside"
     return None if partial else ("learning", "a few more requests, to set against its new fit")

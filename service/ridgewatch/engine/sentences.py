@@ -50,22 +50,40 @@ def drift(incident: Incident, account: Account) -> str:
 
 
 def failure(incident: Incident, observed: float, expected: float) -> str:
-    text = f"{subject(incident)} fails {words.percent(observed)} of its requests, where they explain {words.percent(expected)}"
+    text = f"{subject(incident)} fails {words.percent(observed)} of its requests"
+    text += f", where they explain {words.percent(expected)}"
     sliced = [cause for cause in incident.causes if cause.term != words.INTERCEPT]
     return text + "".join(f", mostly in {cause.term} ({words.percent(cause.after)})" for cause in sliced)
 
 
 def extrapolation(incident: Incident, complaint: str) -> str:
-    return f"{words.percent(incident.change)} of {subject(incident)}'s requests go unjudged: they have {complaint}"
+    share = words.percent(incident.change)
+    return f"{share} of {subject(incident)}'s requests go unjudged: they have {complaint}"
 
 
 def spend(incident: Incident) -> str:
-    text = f"{subject(incident)}'s requests are {comparison(incident.change, 'usd')} than usual at the same prices"
+    dearer = comparison(incident.change, "usd")
+    text = f"{subject(incident)}'s requests are {dearer} than usual at the same prices"
     moved = (
         f": {c.term} {words.number(c.before)} → {words.number(c.after)} per request"
         for c in incident.causes[:1]
     )
     return text + "".join(moved)
+
+
+def accepted(drift: Incident, lasted: float) -> str:
+    state = "failing more" if drift.unit == "log_odds" else comparison(drift.change, drift.unit)
+    still = f"{subject(drift)} is still {state} after {words.duration(lasted)}"
+    return f"{still}: this is now its baseline, not a recovery"
+
+
+def creep(incident: Incident, change: float, seconds: float) -> str:
+    state = comparison(change, incident.unit)
+    return f"{subject(incident)} has become {state} over {words.duration(seconds)}, too slowly to page"
+
+
+def silence(incident: Incident, seconds: float) -> str:
+    return f"{subject(incident)} has had no requests for {words.duration(seconds)}, when it usually has some"
 
 
 def circumstances(incident: Incident) -> str:

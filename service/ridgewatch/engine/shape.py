@@ -5,7 +5,7 @@ from msgspec import Struct
 
 import regcore
 from regcore import proportional
-from ridgewatch.engine.state import Array
+from ridgewatch.engine.state import TINY, Array
 
 MAX_FEATURES = 4  # the surface is quadratic, so its size is kept well below the sample's
 PENALTIES = np.array([0.001, 0.01, 0.1, 1.0])  # times the number of rows
@@ -17,7 +17,7 @@ ADVICE_ROWS = 200
 
 
 class Shape(Struct, frozen=True):
-    """A quadratic surface for log(y/ŷ), in log ŷ and the features' shares of ŷ. It is flat outside its data."""
+    """A quadratic surface for log(y/ŷ), in log ŷ and the features' shares of ŷ; flat outside its data."""
 
     features: Array
     centre: Array
@@ -91,7 +91,7 @@ def advice(terms: list[str], X: Array, y: Array, fitted: Array, scale: float, sh
         return float(weights @ (y - coef[0] - design @ coef[1:]) ** 2)
 
     left, term = min(((unexplained(x), name) for name, x in candidates.items()), default=(np.inf, ""))
-    gain = 1 - left / max(unexplained(), 1e-300)
+    gain = 1 - left / max(unexplained(), TINY)
     if gain < ADVICE_GAIN:
         return None
     return f"The fit misses a curve: adding {term} to the features would explain {gain:.0%} of what is left."

@@ -53,7 +53,7 @@ def _is_weekend(at: float | np.ndarray) -> np.ndarray:
 
 def begin(segment: Segment, context: Context, last: float, at: float) -> None:
     notice = segment.incident(context.plan, "silence", None, last, at, last)
-    text = f"{sentences.subject(notice)} has had no requests for {words.duration(at - last)}, at a time when it usually has"
+    text = sentences.silence(notice, at - last)
     segment.notices[KEY] = context.publish(replace(notice, change=-1.0, headline=text, summary=text))
 
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0
 NEVER = float("inf")
+TINY = 1e-30  # the least divisor
 
 
 class Columns(msgspec.Struct, frozen=True):

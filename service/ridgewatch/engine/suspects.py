@@ -36,7 +36,7 @@ class Suspects(Struct, frozen=True):
         return excess
 
     def pruned(self, target: int) -> "Suspects":
-        """Keeps those that wasted most lately, and the worst since any moment that an incident may begin at."""
+        """Keeps those that wasted most lately, and the worst since any moment that may prove an onset."""
         time, size = self.rows.time, self.residual
         kept = np.triu(size[:, None] < size).sum(axis=1) < SHOWN // 2
         kept[: -4 * SHOWN] = False

@@ -114,7 +114,8 @@ class Territory(Struct, frozen=True):
             for (name, (low, high)), values, out in zip(self.ranges(plan).items(), rows.x, side, strict=True):
                 if out.any():
                     learned = " to ".join(dict.fromkeys(map(words.number, (low, high))))
-                    text = f"{name} of about {words.number(middle(values[out]))}, where the fit has seen {learned}"
+                    typical = words.number(middle(values[out]))
+                    text = f"{name} of about {typical}, where the fit has seen {learned}"
                     found.append((out.mean(), name, text))
         for name, codes, known in zip(plan.categories, rows.levels, self.levels, strict=True):
             for code, count in Counter(codes[~np.isin(codes, known)].tolist()).most_common(1):

@@ -11,7 +11,7 @@ from ridgewatch.engine.knowledge import successes
 from ridgewatch.engine.rows import NO_TEXT, Rows
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.state import HOUR, MINUTE, Array, middle
+from ridgewatch.engine.state import HOUR, MINUTE, TINY, Array, middle
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
 from ridgewatch.records import Incident, Mark, Request, moment
@@ -152,7 +152,7 @@ class Witness:
                 own = suspects[(suspects.rows.seq >= start) & (suspects.rows.seq < stop)]
                 worst += own.requests(self.context.plan, target, self.segment.names, own.residual)
         return replace(
-            incident, worst=sorted(worst, key=lambda each: each.expected / max(each.observed, 1e-300))[:WORST]
+            incident, worst=sorted(worst, key=lambda each: each.expected / max(each.observed, TINY))[:WORST]
         )
 
     def _examples(self, failure: int | None, start: int, stop: int) -> list[Request]:
