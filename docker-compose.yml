@@ -63,6 +63,7 @@ services:
       RIDGEWATCH_TOKEN_FILE: /secrets/ridgewatch/token
     volumes:
       - ridgewatch-secret:/secrets/ridgewatch:ro
+    init: true
     healthcheck: {disable: true}
     depends_on:
       ridgewatch: {condition: service_healthy}

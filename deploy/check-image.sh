@@ -47,6 +47,7 @@ ask --json '{"model": "m", "input_tokens": 9, "output_tokens": 9, "latency_s": 1
     "http://127.0.0.1:$port/v1/events/llm" | grep -q '"accepted": *1'
 for page in / /static/style.css /metrics; do ask --output /dev/null "http://127.0.0.1:$port$page"; done
 "${probe[@]}"
+inside python -c 'import formulaic, pandas, psycopg, pyarrow.parquet, scipy.stats' # which the build prunes
 
 asked=$(date +%s%3N)
 kill -TERM "$daemon"

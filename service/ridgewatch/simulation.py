@@ -27,7 +27,7 @@ class Model:
     output_price: float
 
 
-CHAT = Model("demo-chat", 0.7, prompt=1_800, answer=180, token_seconds=0.021, input_price=3, output_price=15)
+CHAT = Model("demo-chat", 0.7, prompt=8_000, answer=120, token_seconds=0.021, input_price=3, output_price=15)
 SUMMARY = Model(
     "demo-summary", 0.6, prompt=5_000, answer=160, token_seconds=0.012, input_price=1, output_price=5
 )

@@ -17,6 +17,7 @@ from ridgewatch.errors import UserError
 from ridgewatch.settings import DEFAULT_LISTEN, Settings
 
 if TYPE_CHECKING:
+    from ridgewatch.records import Incident
     from ridgewatch.simulation import Story
 
 MINUTE = 60
@@ -88,14 +89,32 @@ def play(url: str, stopped: Event) -> None:
                     deploy = {"at": moment(story.slower_at - MINUTE), "match": {"model": CHAT.name}}
                     remote.post("/v1/marks", deploy | {"text": DEPLOY, "monitor": "llm"})
                 send(now + start, now + start + POST_SPAN)
-            tell(remote, story)
+            tell(remote, story, verdicts(remote, sent_until=now))
         print(f"\nOpen {remote.url} to see why. Traffic keeps coming until Ctrl-C.", flush=True)
         while not stopped.wait(1):
-            start, now = now, time.time()
-            send(max(start, now - POST_SPAN), now)  # a laptop may have slept
+            before, now = now, time.time()
+            send(max(before, now - POST_SPAN), now)  # a laptop may have slept
 
 
-def tell(remote: Remote, story: Story) -> None:
+def verdicts(remote: Remote, sent_until: float) -> list[Incident]:
+    """The open pages, once the daemon has judged the history."""
+    from ridgewatch.simulation import CHAT, SUMMARY
+
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        reports, incidents = fetch(remote)
+        newest = [
+            r.newest_at.timestamp() for r in reports if r.segment.get("model") in (CHAT.name, SUMMARY.name)
+        ]
+        if len(newest) == 2 and min(newest) > sent_until - MINUTE:
+            return [incident for incident in incidents if incident.kind == "drift"]
+        time.sleep(0.2)
+    raise UserError(
+        f"The daemon has not judged the history in {PATIENCE} s. `ridgewatch status` may say why."
+    )
+
+
+def tell(remote: Remote, story: Story, pages: list[Incident]) -> None:
     """Prints what was simulated beside what the daemon says of it."""
     from statistics import fmean
 
@@ -104,16 +123,6 @@ def tell(remote: Remote, story: Story) -> None:
     from ridgewatch import words
     from ridgewatch.records import Fit, SegmentDetail, segment_id, segment_label
     from ridgewatch.simulation import CHAT, LONGER, SLOWDOWN, SUMMARY
-
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        judged = not remote.get("/v1/status")["monitors"]["llm"]["backlog"]
-        pages = [incident for incident in fetch(remote)[1] if incident.kind == "drift"]
-        if (
-            judged and any(page.segment.get("model") == CHAT.name for page in pages)
-        ) or time.monotonic() > deadline:
-            break
-        time.sleep(0.2)
 
     console = Console(markup=False, highlight=False, soft_wrap=True)
 

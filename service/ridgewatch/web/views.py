@@ -35,7 +35,7 @@ MEANINGS: dict[Kind, str] = {
 RESOLUTIONS = {
     "recovered": "recovered",
     "accepted": "accepted as the new normal",
-    "expired": "expired without recovering",
+    "expired": "timed out",
     "superseded": "superseded",
 }
 
