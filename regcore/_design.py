@@ -198,6 +198,10 @@ def _require_real_categories(table: pd.DataFrame, uses: Mapping[str, set[str]]) 
             continue
         levels, mend = pd.Series(table[name].unique()), f"if it is a category, write C({name})"
         if text and (words := pd.to_numeric(levels, errors="coerce").isna()).mean() < 0.5:
+            if not words.any():
+                raise ValueError(
+                    f"{name} holds numbers as text; look for stray words in its column or, {mend}"
+                )
             example = levels[words.argmax()]
             raise ValueError(
                 f"{name} is mostly numbers, but holds text such as {example!r}; mend that or, {mend}"

@@ -110,3 +110,9 @@ def test_errors(run, arguments, message):
     code, _, err = run(*arguments)
     assert code == 1
     assert message in err
+
+
+def test_headers_in_another_spelling(run, frame):
+    frame.rename(columns=str.upper).to_csv("loud.csv", index=False, sep=";")
+    arguments = ["y ~ C(tier) + abs(c)", "--weights", "w"]
+    assert run(*arguments, file="loud.csv") == run(*arguments)

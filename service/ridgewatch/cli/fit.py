@@ -19,6 +19,8 @@ Model = Literal["ols", "ridge", "lasso", "elastic-net", "huber", "logistic"]
 Cov = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 Adjust = Literal["holm", "bh"]
 
+# A word of a formula that is not a function, or any name in backticks.
+COLUMN = re.compile(r"`([^`]+)`|\b([^\W\d]\w*)\b(?!\s*\()")
 # The models that each option applies to.
 APPLIES = {
     "alpha": ("ridge", "lasso", "elastic-net", "logistic"),
@@ -35,14 +37,17 @@ def in_shell_terms(text: str) -> str:
     return re.sub(r'\b(cov|alpha)="?([\w.]*\w)"?', r"--\1 \2", text)
 
 
-def read(path: Path) -> "pd.DataFrame":
-    """The file, with ISO 8601 text as times."""
+def read(path: Path, wanted: list[str]) -> "pd.DataFrame":
+    """The file, with ISO 8601 text as times, and the `wanted` columns spelled as they were asked for."""
     import pyarrow as pa
 
-    from ridgewatch.ingest import values
+    from ridgewatch.ingest import names, values
     from ridgewatch.ingest.files import read_table
 
     table = read_table(path)
+    found = names.match(wanted, table.column_names)
+    spelled = {at: name for name, at in found.items() if table.column_names[at] not in wanted}
+    table = table.rename_columns([spelled.get(at, name) for at, name in enumerate(table.column_names)])
     for at, name in enumerate(table.column_names):
         if values.is_text(column := table[name].combine_chunks()):
             for zone in ("UTC", None):
@@ -117,7 +122,8 @@ def fit(
 
     options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize, "weights": weights}
     options |= {"cov": cov, "groups": groups, "lags": lags}
-    frame, new = read(file), None if predict is None else read(predict)
+    wanted = [*filter(None, [weights, groups]), *map("".join, COLUMN.findall(formula))]
+    frame, new = read(file, wanted), None if predict is None else read(predict, wanted)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
