@@ -18,6 +18,7 @@ log = logging.getLogger("ridgewatch_client")
 
 Event = dict[str, Any]
 RETRIED = {408, 429, 500, 502, 503, 504}
+SCHEMES = {"http": (http.client.HTTPConnection, 80), "https": (http.client.HTTPSConnection, 443)}
 MAX_WARNINGS = 100
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
@@ -202,8 +203,8 @@ class Client:
 
     def _post(self, path: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
         url = urlsplit(self._url if "://" in self._url else f"http://{self._url}")
-        connect = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[url.scheme]
-        connection = connect(url.hostname or "", url.port or connect.default_port, timeout=self._timeout)
+        connect, port = SCHEMES[url.scheme]
+        connection = connect(url.hostname or "", url.port or port, timeout=self._timeout)
         try:
             connection.request("POST", url.path.rstrip("/") + path, body, headers)
             response = connection.getresponse()

@@ -170,8 +170,24 @@ def test_dots_are_keys_or_nesting():
 
 
 def test_text_is_one_value_however_it_is_typed():
-    names = [200, 200.0, "200", " 200 ", True, "true", "é", "e\u0301", "-", "", None, "a b", "-a", "\ud800"]
-    expected = [*["200"] * 4, "true", "true", "é", "é", "", "", "", "a b", "-a", "?"]
+    names = [
+        200,
+        200.0,
+        "200",
+        " 200 ",
+        True,
+        "true",
+        "é",
+        "e\u0301",
+        "-",
+        "",
+        None,
+        "a b",
+        "-a",
+        "a\n",
+        "\ud800",
+    ]
+    expected = [*["200"] * 4, "true", "true", "é", "é", "", "", "", "a b", "-a", "a\n", "?"]
     assert [row["by:model"] for row in post([GOOD | {"model": name} for name in names])[0]] == expected
     assert [post([GOOD | {"model": name}])[0][0]["by:model"] for name in names] == expected
 
@@ -245,9 +261,10 @@ def test_a_body_that_cannot_be_read_is_refused(make, status, message):
 def test_inflate():
     packed = gzip.compress(LINES)
     assert inflate(packed, "GZIP") == inflate(packed) == inflate(zlib.compress(LINES), "deflate") == LINES
-    bomb = gzip.compress(bytes(2**20)) * (4 * MAX_BODY >> 20)
+    bomb = gzip.compress(bytes(MAX_BODY // 8)) * 30
     for body, encoding, status in (
         (bomb, "gzip", 413),
+        (gzip.compress(b"") * 1_000, "gzip", 413),
         (packed[:-9], "gzip", 400),
         (LINES, "gzip", 400),
         (LINES, "br", 415),

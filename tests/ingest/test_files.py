@@ -139,12 +139,18 @@ def test_a_file_that_cannot_be_read_says_why(save, content, message):
         read(save(content))
 
 
-def test_an_ambiguous_comma_asks_for_the_option(save):
-    path = save("timestamp;latency_s\n1750000000;1,234\n1750000001;2.000\n")
-    assert "`decimal: comma`" in read(path, monitor())[1].errors[0].message
-    assert [row["y:latency"] for row in read(path, monitor(decimal="comma"))[0]] == [1.234, 2000]
-    path = save("timestamp;latency_s\n1750000001;2.000\n")
-    assert read(path, monitor(decimal="comma"))[0][0]["y:latency"] == 2000
+@pytest.mark.parametrize(("mark", "point", "comma"), [(",", 1234, 1.234), (".", 1.234, 1234)])
+def test_an_ambiguous_number_asks_for_the_option(save, mark, point, comma):
+    path = save(f"timestamp;latency_s\n1750000000;567\n1750000001;1{mark}234\n")
+    with pytest.raises(BadInput, match=f"such as 1{mark}234.*`decimal: comma`"):
+        read(path, monitor())
+    assert [read(path, monitor(decimal=d))[0][1]["y:latency"] for d in ("point", "comma")] == [point, comma]
+
+
+def test_fixed_decimals_are_not_doubted(save):
+    assert read(save("timestamp;latency_s\n1750000001;2.500\n"), monitor())[0][0]["y:latency"] == 2.5
+    path = save("timestamp,latency_s\n1750000001,2.500\n")
+    assert read(path, monitor(decimal="comma"))[0][0]["y:latency"] == 2500
 
 
 def test_parquet_structs_durations_and_rows_in_order(tmp_path):

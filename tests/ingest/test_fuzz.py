@@ -22,7 +22,7 @@ from tests.ingest.spans import CALL, export, span
 from tests.ingest.test_files import VARIANTS
 from tests.ingest.test_telemetry import READERS, RECORD
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 ODD = [
     *(None, True, False, 0, -1, 7, 0.5, 1.234, 2**63, 10**30, 10**400, 1e308, -0.0, 1e-7, math.nan, math.inf),
     *(

@@ -132,6 +132,12 @@ def test_any_attribute_is_a_field(send):
     assert list(row.values()) == [NOW - 98, "p", 100, 20, 0, 2]
 
 
+def test_a_wrong_attribute_gets_the_nearest():
+    readers = {"llm": Reader(monitor(features=["app.row"]))}
+    calls = otlp.decode(export([span(1, CALL | {"app.rows": 1})]), otlp.PROTOBUF, readers)
+    assert "Nearest fields: `app.rows`" in admitted(calls, readers=readers)[1].hint
+
+
 def test_nested_reports_count_once_however_they_are_cut_and_resent(send):
     agent, tool = {"gen_ai.operation.name": "invoke_agent"}, {"gen_ai.operation.name": "execute_tool"}
     spans = [  # in the order in which they end

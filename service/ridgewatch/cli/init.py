@@ -14,7 +14,18 @@ if TYPE_CHECKING:
     from ridgewatch.ingest.propose import Proposal
 
 SAMPLE = 100_000  # rows
-ORDER = ("timestamp", "time_unit", "date_order", "id", "by", "features", "defaults", "slices", "tenant")
+ORDER = (
+    "timestamp",
+    "time_unit",
+    "date_order",
+    "decimal",
+    "id",
+    "by",
+    "features",
+    "defaults",
+    "slices",
+    "tenant",
+)
 
 
 def init(file: Annotated[Path, typer.Argument(help="A request log, as for replay.")]) -> None:

@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
 from ridgewatch.ingest.text import decoded
 from ridgewatch.ingest.validate import Chunk
-from ridgewatch.ingest.values import BLANKS
+from ridgewatch.ingest.values import BLANKS, PADDING
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30  # how far down the header may be
@@ -90,7 +91,9 @@ class Layout:
                 )
                 rows.append([None] * len(places))
             else:
-                row = [cells[at].strip() or None if at < len(cells) else None for at in places.values()]
+                row = [
+                    cells[at].strip(PADDING) or None if at < len(cells) else None for at in places.values()
+                ]
                 if any(row):
                     rows.append(row)
         columns = {field: pa.array([row[at] for row in rows], pa.string()) for at, field in enumerate(places)}
@@ -98,7 +101,7 @@ class Layout:
 
     def _records(self, lines: list[str]) -> Iterator[list[str] | None]:
         """Each record's cells. A quote that never closes costs its own line, which gives None."""
-        start = 0
+        start = wasted = 0
         while start < len(lines):
             rest = map(lines.__getitem__, range(start, len(lines)))
             reader = csv.reader(rest, delimiter=self.separator, skipinitialspace=True, strict=True)
@@ -108,5 +111,7 @@ class Layout:
                     done = reader.line_num
                     yield cells
             except csv.Error:
+                if (wasted := wasted + reader.line_num - done) > 10 * len(lines):
+                    raise BadInput("the double quotes do not pair up") from None
                 yield None
             start += done + 1

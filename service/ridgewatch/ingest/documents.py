@@ -45,12 +45,16 @@ def stream(blocks: Iterable[str]) -> Iterator[Any]:
             else:
                 yield value
                 continue
-        more = next(blocks, None) if len(text) - at <= 4 * MAX_BODY else None
-        if more is None:
+        # Reading at least as much again keeps the work linear for a value that spans many blocks.
+        more, size = [text[at:]], 0
+        while size <= len(more[0]) <= 2 * MAX_BODY and (block := next(blocks, None)) is not None:
+            more.append(block)
+            size += len(block)
+        if len(more) == 1:
             if fault or inside:
                 raise BadInput(fault or "not JSON: the array is cut short")
             return
-        text, at, lines = text[at:] + more, 0, lines + text.count("\n", 0, at)
+        text, at, lines = "".join(more), 0, lines + text.count("\n", 0, at)
 
 
 def lines(text: str, *, certain: bool) -> Iterator[Any]:

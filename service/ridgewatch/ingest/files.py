@@ -112,6 +112,8 @@ class Delimited(Log):
     def read(self, fields: Mapping[str, Role], monitor: str) -> Iterator[Chunk]:
         places = match(fields, self.names)
         numeric = [field for field in places if fields[field] in ("amount", "feature")]
+        if self.layout.separator == ";":  # where commas are decimal, 1.234 may be a thousand: keep the text
+            numeric = []
         blocks = self.blocks()
         for block in text.whole_lines(chain([next(blocks)[self.layout.start :]], blocks), quoted=True):
             chunk = self.layout.read(block, places, numeric)

@@ -1,7 +1,5 @@
 """How much one body may hold."""
 
-import gzip
-import io
 import zlib
 
 from ridgewatch.ingest.faults import BadInput
@@ -9,6 +7,7 @@ from ridgewatch.ingest.faults import BadInput
 MAX_BODY = 64 * 2**20  # bytes, before and after decompression
 MAX_EVENTS = 500_000  # in one body
 MAX_VALUES = 12_000_000  # in one JSON or CSV body; an object or array weighs as eight
+MAX_MEMBERS = 32  # of concatenated gzip; senders write one
 MAX_TEXT = 1_024  # bytes in a text field that is kept
 MAX_NUMBER = 1e30  # beyond which sums of squares are at risk
 MAX_AHEAD = 300.0  # seconds that an event may be dated past its arrival
@@ -23,26 +22,38 @@ def too_large(what: str) -> BadInput:
 def inflate(body: bytes, encoding: str | None = None) -> bytes:
     """Undoes a Content-Encoding, stopping as soon as the result is too large."""
     encoding = encoding.strip().lower() if encoding else "identity"
-    try:
-        if encoding in ("gzip", "x-gzip") or (encoding == "identity" and body.startswith(GZIP_MAGIC)):
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
-        elif encoding == "deflate":
-            stream = zlib.decompressobj()
-            body = stream.decompress(body, MAX_BODY + 1)
-            if not stream.eof and len(body) <= MAX_BODY:
-                raise EOFError("it is cut short")
-        elif encoding != "identity":
-            raise BadInput(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or none", 415)
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadInput(f"the compressed body is damaged: {error}") from None
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise BadInput(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or none", 415)
+    if encoding != "identity" or body.startswith(GZIP_MAGIC):
+        body = _decompress(body)
     if len(body) > MAX_BODY:
         raise too_large(f"{MAX_BODY >> 20} MiB")
     return body
+
+
+def _decompress(body: bytes) -> bytes:
+    parts: list[bytes] = []
+    room = MAX_BODY + 1
+    while body and room:
+        if len(parts) == MAX_MEMBERS:
+            raise too_large(f"{MAX_MEMBERS} gzip members")
+        stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # gzip or zlib, by its header
+        try:
+            parts.append(stream.decompress(body, room))
+        except zlib.error as error:
+            raise BadInput(f"the compressed body is damaged: {error}") from None
+        body, room = stream.unused_data, room - len(parts[-1])
+        if room and not stream.eof:
+            raise BadInput("the compressed body is cut short")
+    if not room:
+        raise too_large(f"{MAX_BODY >> 20} MiB")
+    return b"".join(parts)
 
 
 def weigh(body: bytes) -> None:
     """Refuses text of so many tiny values that decoding it would take many times its size in memory."""
     if len(body) > MAX_VALUES // 8:
         containers = body.count(b"{") + body.count(b"[")
-        if 8 * containers + body.count(b",") + body.count(b"\n") > MAX_VALUES:
+        separators = len(body) - len(body.translate(None, b",;|\t\n"))
+        if 8 * containers + separators > MAX_VALUES:
             raise too_large(f"{MAX_VALUES:,} values")

@@ -1,8 +1,9 @@
 """LiteLLM's `generic_api` webhook, into the monitor `llm`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import islice
 from types import GenericAlias
 from typing import Any, TypedDict
 
@@ -56,7 +57,7 @@ def decode(body: bytes, readers: Mapping[str, Reader]) -> dict[str, Calls]:
         else:
             records = msgspec.json.Decoder(kind).decode_lines(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return documents.forgiving(body, lambda items: _calls(items, shape))
+        return documents.forgiving(body, lambda items: _calls(list(islice(items, MAX_EVENTS + 1)), shape))
     return _calls(records, shape)
 
 
@@ -67,12 +68,12 @@ def convert(record: Any, shapes: Mapping[str, Shape]) -> dict[str, Calls]:
     return _calls([record], shapes["llm"]) if "llm" in shapes else {}
 
 
-def _calls(records: Iterable[Any], shape: Shape) -> dict[str, Calls]:
+def _calls(records: list[Any], shape: Shape) -> dict[str, Calls]:
+    if len(records) > MAX_EVENTS:
+        raise too_large(f"{MAX_EVENTS:,} events")
     events: list[dict[str, Any]] = []
     keys, broken = [], {}
     for record in records:
-        if len(events) == MAX_EVENTS:
-            raise too_large(f"{MAX_EVENTS:,} events")
         own: tuple[int, ...] = ()
         if not isinstance(record, dict):
             broken[len(events)] = documents.why_not_object(record)

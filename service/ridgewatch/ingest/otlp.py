@@ -1,6 +1,7 @@
 """OTLP/HTTP traces: model calls go to the monitor `llm`, and HTTP server spans to `http`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -88,15 +89,19 @@ def _read(
                     event[name] = value
         return event
 
-    scopes = [(group, scope) for group in request.resource_spans for scope in group.scope_spans]
-    if limit and sum(len(scope.spans) + 1 for _, scope in scopes) > limit:
+    if limit and len(request.resource_spans) > limit:
+        raise too_large(f"{limit:,} resources")
+    every = ((group, scope) for group in request.resource_spans for scope in group.scope_spans)
+    scopes = list(islice(every, limit and limit + 1))
+    if limit and sum(len(scope.spans) or 1 for _, scope in scopes) > limit:
         raise too_large(f"{limit:,} spans")
     llm, http = shapes.get("llm"), shapes.get("http")
     named = any("span_name" in shape.fields for shape in shapes.values())
     spans: list[nesting.Span] = []
     requests: list[Event] = []
     keys: list[Call] = []
-    previous, resource, called = None, {}, False
+    examples: dict[str, Any] = {}  # a span of each monitor, to suggest its attributes for a wrong name
+    previous, resource = None, {}
     for group, scope in scopes:
         if group is not previous:
             previous, resource = group, fields(group.resource.attributes)
@@ -114,18 +119,24 @@ def _read(
                 requests.append(conventions.as_request(event, failed))
                 requests[-1][http.clock] = end / 1e9
                 keys.append(nesting.sent(own, start, end))
+                examples["http"] = span
             if llm:
                 above = nesting.identify(trace, parent) if parent else 0
                 if conventions.as_model_call(event, failed, library):
-                    event[llm.clock], called = end / 1e9, True
+                    event[llm.clock], examples["llm"] = end / 1e9, span
                     spans.append(nesting.Span(own, above, start, end, event, False))
                 else:
                     spans.append(nesting.Span(own, above, start, end, None, conventions.is_caller(event)))
 
-    found = {"llm": nesting.innermost(spans if called else []), "http": (requests, keys)}
-    return {
-        name: Calls(Rows(shapes[name].convert(rows)), calls) for name, (rows, calls) in found.items() if rows
-    }
+    found = {"llm": nesting.innermost(spans if "llm" in examples else []), "http": (requests, keys)}
+    result = {}
+    for name, (events, calls) in found.items():
+        if events:
+            names = dict.fromkeys(
+                [*events[-1], *(attribute.key for attribute in examples[name].attributes[:200])]
+            )
+            result[name] = Calls(Rows(shapes[name].convert(events), None, names), calls)
+    return result
 
 
 def answer(receipts: Iterable[Receipt], content_type: str | None) -> tuple[bytes, str]:

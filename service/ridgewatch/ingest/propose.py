@@ -64,7 +64,7 @@ class Column:
     def numbers(self) -> Floats | None:
         """Its values, NaN where there is none, if nearly all are numbers."""
         for part in (self.data.drop_null()[:200], self.data):
-            found, missing = values.numbers(part, None, "usd" if self.says(COST) else self.unit or "s")
+            found, missing = values.numbers(part, "point", "usd" if self.says(COST) else self.unit or "s")
             readable = np.isfinite(found)
             if readable.sum() <= 0.9 * (len(found) - (0 if missing is None else missing.sum())):
                 return None
@@ -108,7 +108,8 @@ class _Proposer:
         self.result.settings[key], self.result.reasons[key] = value, reason
 
     def run(self) -> Proposal:
-        names = [column.name for column in self.free]
+        columns = self.free
+        names = [column.name for column in columns]
         self.clock()
         self.durations()
         self.cost()
@@ -120,10 +121,23 @@ class _Proposer:
             )
         self.labels()
         self.features()
+        self.decimal(columns)
         return self.result
 
+    def decimal(self, columns: list[Column]) -> None:
+        """A column of numbers is still text here if nothing in the log shows what its commas mean."""
+        unsure = (c for c in columns if values.is_text(c.data) and c.numbers is not None)
+        for column in unsure:
+            if values.matches(column.data, values.EITHER % ",").any():
+                mark = values.decimal_mark(c.data for c in columns) or "point"
+                self.choose(
+                    "decimal", mark, f"CHECK: point reads 1,234 in {column.name} as 1234, comma as 1.234"
+                )
+                self.result.guesses.append(f"`{column.name}` has numbers such as 1,234: check `decimal`.")
+                return
+
     def clock(self) -> None:
-        found = []
+        found: list[tuple[int, bool, int, Column, dict[str, str | None]]] = []
         for column in self.free:
             if column.says(CLOCK) or (column.numbers is None and not pa.types.is_boolean(column.data.type)):
                 habits = times.habits(column.data)
@@ -157,7 +171,7 @@ class _Proposer:
             numbers = (
                 column.numbers if column.says(pattern) and not column.says(f"{RATE}|limit|timeout") else None
             )
-            return numbers is not None and np.nanmax(numbers) > 0 and not _is_epoch(column, numbers)
+            return numbers is not None and bool(np.nanmax(numbers) > 0) and not _is_epoch(column, numbers)
 
         whole = "latency|duration|total|elapsed|cost"
         return sorted(

@@ -8,6 +8,7 @@ from itertools import chain
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
 
+MAX_STRAYS = 5_000_000  # bytes that are not UTF-8; each is slow to recode
 # What a byte that is not UTF-8 means to a spreadsheet on Windows, by its surrogate escape.
 WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
@@ -26,6 +27,8 @@ def decoded(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
+        if len(data) - len(data.decode(errors="ignore").encode()) > MAX_STRAYS:
+            raise BadInput("this is not text in UTF-8") from None
         return data.decode(errors="surrogateescape").translate(WINDOWS)
 
 

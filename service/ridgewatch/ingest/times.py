@@ -36,8 +36,10 @@ def seconds(column: pa.Array, monitor: Monitor) -> Numbers:
         if (stamps := values.cast(column, pa.timestamp("ns", zone))) is not None:
             return seconds(stamps, monitor)
 
-    column = values.without(column, values.NO_NUMBER)
-    counted = values.mask(pc.match_substring_regex(column, r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,3})?$"))
+    column = values.without(
+        pc.if_else(pc.greater(pc.binary_length(column), 100), "?", column), values.NO_NUMBER
+    )
+    counted = values.matches(column, r"^[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,3})?$")
     counts = pc.replace_substring(column.filter(counted), ",", ".").cast(pa.float64())
     result = np.empty(len(column))
     result[counted] = seconds(counts, monitor).values
@@ -98,7 +100,7 @@ def _parse_freely(text: str, monitor: Monitor) -> datetime:
     """Reads a date twice, with every doubt settled differently, and accepts it if the readings agree."""
     from dateutil.parser import parse
 
-    if len(text) > 80 or not re.search(r"\d\d", text):
+    if not re.search(r"\d\d", text):
         raise ValueError(text)
     text = re.sub(r"(?:GMT|UTC)(?=[-+])|\(.*\)$|[][]", "", text)  # dateutil reads GMT+2 as west of Greenwich
     day_first = (False, False)
@@ -131,6 +133,8 @@ def habits(column: pa.Array) -> dict[str, str | None]:
             if (first > 12).any() != (second > 12).any():
                 return {"date_order": "day_first" if (first > 12).any() else "month_first"}
             return {"date_order": None} if ((first != second) & (first <= 12) & (second <= 12)).any() else {}
+    if not (values.numbers(column[:16]).values < 60_000).any():
+        return {}
     counts = values.numbers(column[:1000]).values
     days = (counts > 40_000) & (counts < 60_000)  # 2009 to 2064
     if days.mean() > 0.9 and (counts[days] % 1).any() and days.sum() == np.isfinite(counts).sum():

@@ -128,9 +128,16 @@ class Validator:
         found = (
             times.habits(columns[monitor.timestamp]) if monitor.timestamp in columns and chunk.size else {}
         )
-        numeric = [columns[name] for name in columns if monitor.fields.get(name) in ("amount", "feature")]
-        if monitor.decimal is None and (mark := values.decimal_mark(numeric)):
+        numeric = {
+            name: columns[name] for name in columns if monitor.fields.get(name) in ("amount", "feature")
+        }
+        if monitor.decimal is None and (mark := values.decimal_mark(numeric.values())):
             found["decimal"] = mark
+        elif monitor.decimal is None and (doubt := values.doubt(numeric)):
+            raise BadInput(
+                f"`{doubt[0]}` holds numbers such as {doubt[1]}, which could be thousands or fractions; "
+                "add `decimal: point` or `decimal: comma` to the monitor"
+            )
         found = {key: value for key, value in found.items() if getattr(monitor, key) is None}
         if found.get("date_order", "") is None:
             example = columns[str(monitor.timestamp)].drop_null()[0].as_py()
@@ -228,7 +235,7 @@ class _Pass:
         if not _within(present, 0 if unit else -MAX_NUMBER):
             bad = ~np.isfinite(found) if missing is None else ~(np.isfinite(found) | missing)
             if values.is_text(column):
-                either = values.mask(pc.match_substring_regex(column, values.EITHER % ","))
+                either = values.matches(column, values.EITHER % ",")
                 self.reject(bad & either, Problem(name, "bad_number", COMMA_HELP))
             self.reject(bad, Problem(name, "bad_number", NUMBER_HELP))
             self.reject(np.abs(found) > MAX_NUMBER, Problem(name, "bad_number", f"is beyond {MAX_NUMBER:g}"))
@@ -277,7 +284,9 @@ class _Pass:
             self.reject(
                 values.mask(pc.match_substring(column, "\0")), Problem(name, "bad_value", "is not plain text")
             )
-            column = values.without(pc.if_else(pc.greater(sizes, MAX_TEXT), None, column), values.BLANKS)
+            column = values.without(
+                pc.if_else(pc.greater(sizes, MAX_TEXT), None, column), values.BLANKS, values.PADDING
+            )
             column = values.composed(column)
         return column.fill_null(blank) if blank is not None and column.null_count else column
 

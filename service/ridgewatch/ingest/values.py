@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -17,7 +17,9 @@ Mask = NDArray[np.bool_]
 Decimal = Literal["point", "comma"]
 
 NESTED = "\0"  # stands for an object or array where one value belongs, so that its content goes no further
+SAMPLE = 20_000  # rows in which to look for a decimal mark
 BLANKS = ("", "-")
+PADDING = " \t\xa0"  # around a name; a line break is part of it
 NO_NUMBER = (*BLANKS, "null", "none", "nil", "na", "n/a", "#n/a", "\\n")
 FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), 1.0),
@@ -42,6 +44,10 @@ def mask(flags: pa.Array) -> Mask:
     return np.asarray((flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False))
 
 
+def matches(column: pa.Array, pattern: str) -> Mask:
+    return mask(pc.match_substring_regex(column, pattern))
+
+
 def is_text(column: pa.Array) -> bool:
     return bool(column.type == pa.string())
 
@@ -61,9 +67,9 @@ def cast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
     return None
 
 
-def without(column: pa.Array, blanks: Iterable[str]) -> pa.Array:
+def without(column: pa.Array, blanks: Iterable[str], padding: str = f"{PADDING}\r\n") -> pa.Array:
     """Trimmed text, null where it only says that there is no value."""
-    column = pc.utf8_trim_whitespace(column)
+    column = pc.utf8_trim(column, padding)
     return pc.if_else(pc.is_in(pc.ascii_lower(column), pa.array(blanks)), None, column)
 
 
@@ -91,7 +97,7 @@ def numbers(column: pa.Array, decimal: Decimal | None = None, unit: str | None =
 
     column = without(column, NO_NUMBER)
     point = "," if decimal == "comma" else r"\."
-    plain = mask(pc.match_substring_regex(column, rf"^-?\d+({point}\d*)?([eE][-+]?\d{{1,3}})?$"))
+    plain = matches(column, rf"^-?\d+({point}\d*)?([eE][-+]?\d{{1,3}})?$")
     values = np.empty(len(column))
     values[plain] = pc.replace_substring(column.filter(plain), ",", ".").cast(pa.float64()).to_numpy()
     values[~plain] = each_distinct(column.filter(~plain), lambda value: _number(value, decimal, unit))
@@ -123,25 +129,42 @@ def _number(value: str, decimal: Decimal | None, unit: str | None) -> float:
         return math.nan
 
 
+def _marks(columns: Iterable[pa.Array]) -> set[Decimal]:
+    found: set[Decimal] = set()
+    for column in filter(is_text, columns):
+        sample = pc.utf8_trim_whitespace(column[:SAMPLE])
+        sure = ~matches(sample, EITHER % "[.,]")
+        point, comma = (matches(sample, pattern) & sure for pattern in ONLY.values())
+        found |= {
+            mark for mark, only in zip(ONLY, (point & ~comma, comma & ~point), strict=True) if only.any()
+        }
+    return found
+
+
 def decimal_mark(columns: Iterable[pa.Array]) -> Decimal | None:
     """The decimal mark that these columns of numbers use, if they show one and only one."""
-    found = set()
-    for column in columns:
+    return found.pop() if len(found := _marks(columns)) == 1 else None
+
+
+def doubt(columns: Mapping[str, pa.Array]) -> tuple[str, str] | None:
+    """A field and a value that could be read in two ways, where no number shows a decimal mark.
+
+    1.234 is doubted only beside numbers such as 567, which fixed decimals would have written as 567.000.
+    """
+    for name, column in () if _marks(columns.values()) else columns.items():
         if is_text(column):
-            sample = pc.utf8_trim_whitespace(column[:20_000])
-            sample = sample.filter(pc.invert(pc.match_substring_regex(sample, EITHER % "[.,]")))
-            point, comma = (mask(pc.match_substring_regex(sample, pattern)) for pattern in ONLY.values())
-            found |= {
-                mark for mark, only in zip(ONLY, (point & ~comma, comma & ~point), strict=True) if only.any()
-            }
-    return found.pop() if len(found) == 1 else None
+            sample = pc.utf8_trim_whitespace(column[:SAMPLE])
+            either = matches(sample, EITHER % ("[.,]" if matches(sample, r"^[1-9]\d{1,2}$").any() else ","))
+            if either.any():
+                return name, sample[int(either.argmax())].as_py()
+    return None
 
 
 def typed(column: pa.Array, decimal: Decimal | None) -> pa.Array:
     """Text as integers, floats or flags if all of it is one of these; otherwise tidied."""
     if not is_text(column):
         return column
-    column = without(column, BLANKS)
+    column = without(column, BLANKS, PADDING)
     present = without(column, NO_NUMBER)
     for kind in (pa.int64(), pa.bool_()):
         if (plain := cast(present, kind)) is not None:
