@@ -16,9 +16,8 @@ def run_gauntlet(args: argparse.Namespace) -> int:
     scores = gauntlet.run(worlds, args.seeds, args.agent_log, args.peers)
     print("| Detector | Missed | False pages | Errors | Median delay |\n|---|---|---|---|---|")
     for name, s in scores.items():
-        print(
-            f"| {name} | {len(s.missed)} of {s.faults} | {len(s.false)} | {s.errors} | {median(s.delays):.1f} min |"
-        )
+        cells = name, f"{len(s.missed)} of {s.faults}", len(s.false), s.errors, f"{median(s.delays):.1f} min"
+        print("|", " | ".join(map(str, cells)), "|")
     ours = scores["ridgewatch"]
     print(f"\nUnsteady: {len(ours.unsteady)}. Right first cause: {sum(ours.causes)} of {len(ours.causes)}.")
     print("Missed:", *ours.missed, "\nFalse:", *ours.false, "\nShort of target:", *gauntlet.shortfalls(ours))

@@ -58,7 +58,9 @@ class Bench:
     def paged(self, *starts: float, target: str = "latency", within: float = 30 * MINUTE) -> bool:
         """One page soon after each start, and no other page on this target."""
         fired = sorted(i["fired_at"] for i in self.of("drift", target))
-        return len(fired) == len(starts) and all(0 <= f - s <= within for f, s in zip(fired, starts))
+        return len(fired) == len(starts) and all(
+            0 <= f - s <= within for f, s in zip(fired, starts, strict=True)
+        )
 
 
 def during(log: pd.DataFrame, start: float, length: float = np.inf) -> pd.Series:

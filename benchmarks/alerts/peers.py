@@ -71,7 +71,7 @@ def residual_rule(series: pd.DataFrame, margin: float, window: int) -> np.ndarra
 def adwin(series: pd.DataFrame, margin: float) -> np.ndarray:
     detector, alarms = ADWIN(), []
     recent = series.residual.rolling(100).mean()
-    for t, residual, level in zip(series.t.tolist(), series.residual.tolist(), recent.tolist()):
+    for t, residual, level in zip(series.t.tolist(), series.residual.tolist(), recent.tolist(), strict=True):
         detector.update(residual)
         if detector.drift_detected and level > margin:
             alarms.append(t)
@@ -80,7 +80,7 @@ def adwin(series: pd.DataFrame, margin: float) -> np.ndarray:
 
 def page_hinkley(series: pd.DataFrame, delta: float, threshold: float) -> np.ndarray:
     detector, alarms = PageHinkley(delta=delta, threshold=threshold, mode="up"), []
-    for t, residual in zip(series.t.tolist(), series.residual.tolist()):
+    for t, residual in zip(series.t.tolist(), series.residual.tolist(), strict=True):
         detector.update(residual)
         if detector.drift_detected:
             alarms.append(t)

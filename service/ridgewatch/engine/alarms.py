@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from ridgewatch.engine import windows
-from ridgewatch.engine.evidence import Evidence, log_ratio
+from ridgewatch.engine.evidence import Evidence, log_ratio, threshold
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.state import DAY, HOUR, MINUTE, Array
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
@@ -72,8 +72,7 @@ class _Pass:
         self.buckets, self.first = evidence.buckets, evidence.first
         self.mean = rule.sign * evidence.mean[rule.channels]
         self.sd = evidence.sd[rule.channels]
-        # Both beyond noise and large enough to matter; in quadrature, so that two near misses are no page.
-        self.threshold = np.hypot(rule.caution * evidence.limit[rule.channels], rule.floors)
+        self.threshold = threshold(rule.caution * evidence.limit[rule.channels], rule.floors)
         self.breach = self.mean > self.threshold
         self.calm = evidence.calm(alarm.channel)
         if rule.sign < 0:
@@ -113,14 +112,14 @@ class _Pass:
 
     def _fires(self, c: int, k: int, b: int) -> bool:
         alarm, rule, buckets = self.alarm, self.rule, self.buckets
-        start, end, threshold = (
+        start, end, bar = (
             int(self.evidence.starts[k, b]),
             self.first + b,
             float(self.threshold[c, k, b]),
         )
         excess, weight = self._excess(c, start, end)
         at = buckets.at[start : end + 1]
-        surplus = windows.running(excess - REMAINDER * threshold * weight)
+        surplus = windows.running(excess - REMAINDER * bar * weight)
         worst = surplus[at.searchsorted(at + BLIP)] - surplus[:-1]
         if surplus[-1] - worst.max() <= 0:
             return False
@@ -129,7 +128,7 @@ class _Pass:
         onset += int(np.flatnonzero(np.diff(buckets.at[onset : end + 1], prepend=-np.inf) > DAY)[-1])
         if rule.ceiling < max(self._level(c, min(onset + 1, end), end), self.mean[c, 0, b]):
             return False
-        if not self.witness.confirms(rule, rule.channels[c], start, end, threshold):
+        if not self.witness.confirms(rule, rule.channels[c], start, end, bar):
             return False
         alarm.spans = [*alarm.spans, (int(buckets.start[onset]), LATEST)]
         alarm.fired, alarm.counted, alarm.excess, alarm.finding = int(buckets.stop[end]), alarm.onset, 0.0, ""

@@ -10,7 +10,10 @@ from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.state import Array
 from ridgewatch.engine.windows import COUNT, EXPECTED, LOG_RATIO, OBSERVED, Buckets
 
-LEAST_ROWS = 4  # in a window, for any verdict
+# The tail, and all slices together, each get this share of the main channel's chance crossings.
+# In the far tail of the normal, dividing a chance by m adds 2·ln(m) to z².
+SIDE_BUDGET = 0.2
+LEAST_ROWS = 6  # in a window, for any verdict
 LEAST_USUAL_ROWS = 20  # behind a channel's usual level, before it is judged against it
 SLICE_WANDER = 2.0  # a slice's shared variance against the whole's, in which several slices average out
 
@@ -34,9 +37,9 @@ class Evidence:
         if channels > plan.mains:
             shared[plan.mains :] *= SLICE_WANDER
             slots = (channels - plan.mains) / len(plan.targets)
-            z[plan.mains :] = np.sqrt(
-                z[plan.mains :] ** 2 + 2 * np.log1p(slots)
-            )  # Bonferroni, in the far tail
+            z[plan.mains :] = np.sqrt(z[plan.mains :] ** 2 + 2 * np.log(slots / SIDE_BUDGET))
+        tails = slice(len(plan.targets), plan.extrapolation)
+        z[tails] = np.sqrt(z[tails] ** 2 - 2 * np.log(SIDE_BUDGET))
         own = (seen.alone + known.correlation[parents, None, None] * seen.paired) * limits.deflation[
             parents, :, None
         ]
@@ -53,9 +56,7 @@ class Evidence:
         self.limit: Array = np.where(
             self.valid, z[..., None] * self.sd + lumps[..., None] * seen.alone, np.inf
         )
-        self.loud = set(
-            (np.abs(self.mean) > self.limit).reshape(channels, -1).any(axis=1).nonzero()[0].tolist()
-        )
+        self.loud = set((np.abs(self.mean) > self.limit).nonzero()[0].tolist())
 
     @cached_property
     def begins(self) -> Array:
@@ -77,6 +78,13 @@ class Evidence:
         sums = windows.running(self.buckets.totals)
         totals: Array = sums[..., None, self.first + 1 :] - sums.take(self.starts, axis=-1)
         return totals
+
+
+def threshold(limit: Array, floor: Array | float) -> Array:
+    """Beyond noise, and large enough to matter. In quadrature, so that two near misses are no page;
+    and where noise is small, half its limit must lie clear of the floor."""
+    both: Array = np.maximum(np.hypot(limit, floor), floor + limit / 2)
+    return both
 
 
 def log_ratio(plan: Plan, target: int, totals: Array) -> Array:

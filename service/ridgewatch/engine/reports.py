@@ -5,7 +5,7 @@ from math import expm1, isfinite
 import numpy as np
 
 from ridgewatch.engine import explanation, fits, slices, timelines
-from ridgewatch.engine.evidence import Evidence, log_ratio
+from ridgewatch.engine.evidence import Evidence, log_ratio, threshold
 from ridgewatch.engine.learner import rows_needed
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.rules import Rule
@@ -73,11 +73,12 @@ def _target(
         shown.state, shown.needs = "no_data", "requests; it has had none since its traffic stopped"
         return shown
     floor = float(rule.floors[0, 0, 0])
-    thresholds = [] if evidence is None else np.hypot(evidence.limit[t, :, -1], floor).tolist()
+    thresholds = [] if evidence is None else threshold(evidence.limit[t, :, -1], floor).tolist()
     usable = [
-        k for k, threshold in enumerate(thresholds)
-        if evidence and isfinite(threshold) and evidence.begins[k, -1] >= segment.judged_from[t]
-    ]  # fmt: skip
+        k
+        for k, bar in enumerate(thresholds)
+        if evidence and isfinite(bar) and evidence.begins[k, -1] >= segment.judged_from[t]
+    ]
     if SHOWN_WINDOW not in usable and (blind := _blindness(segment, context, t, partial=bool(usable))):
         shown.state, shown.needs = blind
         return shown
@@ -106,7 +107,7 @@ def _target(
 
 
 def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
-    """Why a fitted target's latest requests give no verdict; `partial` says that some window still has one."""
+    """Why a fitted target's latest requests give no verdict; `partial` if some window still has one."""
     lately, territory = segment.recent[-LATELY:], segment.known.territory
     name = context.plan.targets[t]
     assert territory
