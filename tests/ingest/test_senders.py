@@ -64,6 +64,16 @@ def test_the_opentelemetry_sdk(daemon):
     assert accepted(daemon, "llm") - before == 200
 
 
+def test_a_real_export_counts_two_calls_however_often_it_is_sent(daemon, shared):
+    before, body = accepted(daemon, "llm"), (shared / "data/wire/tempo-export.json").read_bytes()
+    for again in (body, body, body + b" "):
+        assert (
+            daemon.http.post("/v1/traces", content=again, headers={"Content-Type": "application/json"}).json()
+            == {}
+        )
+    assert accepted(daemon, "llm") - before == 2
+
+
 def test_litellm(daemon):
     before = accepted(daemon, "llm")
     settings = recipe("LiteLLM")

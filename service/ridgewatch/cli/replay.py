@@ -146,6 +146,7 @@ def _formula(fit: "Fit") -> str:
     if fit.unit == "log_odds" and terms.keys() <= {INTERCEPT}:
         return f"{percent((1 + math.tanh(terms.get(INTERCEPT, 0) / 2)) / 2)} of requests"
     text = " + ".join(rate(value, fit.unit, term) for term, value in (terms or {INTERCEPT: 0}).items())
+    text = text.replace(" + -", " - ")
     return f"{text}. {fit.advice}" if fit.advice else text
 
 

@@ -48,5 +48,7 @@ def lacking(monitor: Monitor, names: Sequence[str], *, lenient: bool) -> tuple[l
                     f"no time column: there is {sentence}. Name the right one with `timestamp:`, "
                     "or take the rows in order with --in-order"
                 )
+            elif field in needed and not near and monitor.fields[field] == "feature":
+                sentence += "; remove it from `features`, or give it a value in `defaults`"
             (grave if field in needed else mild).append(sentence)
     return grave, mild
