@@ -17,6 +17,7 @@ CLIP = 3.0  # standard deviations that one request can count for
 LEAST_CLIP = 0.7  # but a doubling always counts in full
 TAIL = 3.5  # standard deviations beyond which a request is in the tail
 LEAST_TAIL = 0.8  # and it is then more than twice its expected value
+CLUSTER_ROWS = 100  # with fewer, clustering shows nothing beyond chance
 CLUSTER_CHANCE = 1.5  # a clustered variance exceeds the plain one by up to this factor by chance alone
 QUANTILES = np.linspace(0, 1, 201)
 
@@ -120,12 +121,11 @@ class Baseline(Struct, frozen=True):
         # Residuals of the rows that made the fit are too small, by the share of freedom that it took.
         widen = ((len(y) + len(self.coef)) / max(len(y) - len(self.coef), 1)) ** 0.5
         noise = max(float(np.sqrt(np.mean(residual.clip(-new.clip, new.clip) ** 2))), least) * widen
-        groups = np.where(rows.tenant == NO_TEXT, -(rows.time // HOUR), rows.tenant)
         alone = proportional.standard_errors(X.T, y, line, new.scale, np.arange(len(y)))
-        by_hour = proportional.standard_errors(X.T, y, line, new.scale, rows.time // HOUR)
-        by_tenant = (
-            proportional.standard_errors(X.T, y, line, new.scale, groups) if rows.tenant.any() else by_hour
-        )
+        clustered, hour = alone, rows.time // HOUR
+        if len(y) >= CLUSTER_ROWS and not new.exact:
+            for groups in hour, np.where(rows.tenant == NO_TEXT, -hour, rows.tenant):
+                clustered = np.fmax(clustered, proportional.standard_errors(X.T, y, line, new.scale, groups))
         return replace(
             new,
             noise=noise,
@@ -135,7 +135,7 @@ class Baseline(Struct, frozen=True):
                 "f4"
             ),
             errors=alone * len(y) ** 0.5,
-            least_errors=np.sqrt(np.fmax(np.fmax(by_hour, by_tenant) ** 2 - CLUSTER_CHANCE * alone**2, 0)),
+            least_errors=np.sqrt(np.fmax(clustered**2 - CLUSTER_CHANCE * alone**2, 0)),
             advice=shapes.advice(terms, X, y, line, new.scale, new.shape) if new.shape else None,
         )
 

@@ -16,6 +16,7 @@ HOLD, HOLD_ROWS = 45 * MINUTE, 30  # time for an incident to show before its row
 YOUNG_HOLD = 1 / 3  # of its age and rows: the most that a new segment holds back
 FEW_ROWS = 200  # fewer new rows than this do not merit an hourly refit
 LONGEST_WAIT = 6 * HOUR
+MATURE_PACE = 2  # after its first day an hour changes little, so it waits this many times longer
 IDLE_SLICE_ROWS = 5.0  # in the longest window: below it, a slice value gives up its place if places are short
 SPARE_ROWS = 1_000  # of the recent sample, kept for explanations even once they are learned
 UNDO_FOR = 14 * DAY
@@ -44,9 +45,12 @@ def learn(segment: Segment, context: Context, row: int, at: float) -> None:
 def schedule(segment: Segment, row: int, at: float) -> None:
     phase = crc32(segment.label.encode()) % HOUR  # spreads a monitor's refits over the hour
     segment.due_rows = row + max(12, row - segment.born)
-    segment.due_hour = at + HOUR / 2 + (phase - at - HOUR / 2) % HOUR
-    segment.due_few = row + (1 if any(alarm.incident for alarm in segment.alarms.values()) else FEW_ROWS)
-    segment.due_latest = at + LONGEST_WAIT
+    firing = any(alarm.incident for alarm in segment.alarms.values())
+    pace = 1 if firing or at - segment.first < DAY else MATURE_PACE
+    soonest = at + (pace - 0.5) * HOUR
+    segment.due_hour = soonest + (phase - soonest) % HOUR
+    segment.due_few = row + (1 if firing else pace * FEW_ROWS)
+    segment.due_latest = at + pace * LONGEST_WAIT
 
 
 def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson | None:

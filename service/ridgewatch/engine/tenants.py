@@ -6,7 +6,7 @@ from msgspec import Struct
 from ridgewatch.engine.rows import NO_TEXT, Rows
 from ridgewatch.engine.state import HOUR, MINUTE, Array
 
-LANES = 256  # tenants are hashed into this many counters, whatever their number
+LANES = 128  # tenants are hashed into this many counters, whatever their number
 MEMORY = 30 * MINUTE  # how long a tenant's earlier requests count against its next
 MAX_OFFSETS = 64
 LEAST_CORRELATION = 0.003  # even where tenants seem alike, one counts as at most 1 / this many requests
