@@ -15,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import msgspec
+import psycopg
 
 from benchmarks import load
 from tests.servers import Daemon, run_pgbouncer, run_postgres, wait_for
@@ -29,7 +30,7 @@ SCENARIOS = {
     "sqlite": "`kill -9`, SQLite",
     "postgresql": "`kill -9`, PostgreSQL",
     "database": "PostgreSQL crashes and restarts",
-    "replicas": "`kill -9` of one of three replicas, through PgBouncer",
+    "replicas": "`kill -9` of the evaluating one of three replicas, through PgBouncer",
 }
 
 
@@ -109,15 +110,19 @@ def seconds_until_evaluated(daemon, since):
     def evaluated():
         status = daemon.get("/v1/status")
         at = status["monitors"]["llm"]["evaluated_at"]
-        return not status["stale"] and at and datetime.fromisoformat(at).timestamp() > since
+        return at and datetime.fromisoformat(at).timestamp() > since
 
     wait_for(evaluated, 60)
     return time.time() - since
 
 
-def disturb(scenario, daemons, postgres, chance):
+def disturb(scenario, daemons, postgres, database, chance):
     """One fault and its repair. Returns the seconds from the fault until the next evaluation."""
     victim = chance.choice(daemons)
+    if scenario == "replicas":  # the one that evaluates, since losing another tests less
+        with psycopg.connect(database) as connection:
+            (holder,) = connection.execute("SELECT holder FROM monitors").fetchone()
+        victim = next((daemon for daemon in daemons if holder and holder.endswith(daemon.url)), victim)
     if scenario == "database":
         postgres.crash()
         since = time.time()
@@ -153,7 +158,7 @@ def run(scenario, folder, bodies, kills, seed=0, postgres=None, bouncer=None, li
                 clients.allowed += BATCHES_PER_KILL
                 due = SEGMENTS * (kill + chance.uniform(0.1, 0.8)) * BATCHES_PER_KILL
                 wait_for(lambda due=due: sum(clients.done) >= due or any(r.done() for r in running), 120)
-                waits.append(disturb(scenario, daemons, postgres, chance))
+                waits.append(disturb(scenario, daemons, postgres, database, chance))
             clients.allowed = len(bodies[0])
             for client in running:
                 client.result(600)

@@ -3,7 +3,7 @@
 Our clock stops when the inbox is empty and the segments' reports count every event, with default durability.
 The load generator shares the machine with both.
 
-python -m benchmarks.serving [batches] [singles] [traces] [segments] [start]
+python -m benchmarks.serving [batches] [singles] [traces] [segments] [capacity] [start]
 """
 
 import argparse
@@ -22,7 +22,9 @@ from pathlib import Path
 
 import httpx
 import msgspec
+import numpy as np
 import psutil
+import psycopg
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks import load
@@ -100,6 +102,11 @@ def timed(work):
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def cpu(process):
+    """Seconds that a process and its children have used."""
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
 
 
 def history(events, models=MODELS):
@@ -221,7 +228,7 @@ def segments(folders):
         daemon.stop()  # so that the peak of memory is that of live traffic
         daemon.start()
         process, started, slowest = psutil.Process(daemon.process.pid), time.time(), {"/metrics": 0, "/": 0}
-        before = sum(process.cpu_times()[:2])
+        before = cpu(process)
         for tick in range(LIVE_SECONDS * 10):
             due = started + tick / 10
             time.sleep(max(0, due - time.time()))
@@ -231,7 +238,7 @@ def segments(folders):
                 slowest[path] = max(
                     slowest[path], daemon.http.get(path).raise_for_status().elapsed.total_seconds()
                 )
-        share = (sum(process.cpu_times()[:2]) - before) / (time.time() - started)
+        share = (cpu(process) - before) / (time.time() - started)
         assert len(daemon.get("/v1/fits")["fits"]) == 2 * SEGMENTS
         load.row(work, f"{share:.0%} of a core, {load.memory(process.pid):.0f} MB", "", "", "25%, 400 MB")
         times = " and ".join(f"{seconds * 1e3:.0f} ms" for seconds in slowest.values())
@@ -246,6 +253,28 @@ def segments(folders):
         del minutes[0]  # which loaded the state
     result = f"{statistics.median(minutes):.2f} s (the slowest of ten: {max(minutes):.2f} s)"
     load.row("Its evaluation of a minute, read and stored", result, "", "", "1 s")
+
+
+def capacity(folders):
+    """What an event costs each part, in processor time, which other work on the machine hardly changes."""
+    bodies = [encode_lines(part.to_pylist()) for part in history(EVENTS).to_batches(BATCH)]
+    with run_postgres() as postgres:
+        url, server = postgres.create(), psutil.Process(postgres.process.pid)
+        with (
+            Daemon(next(folders), load.CONFIG, url) as daemon,
+            psycopg.connect(url, autocommit=True) as connection,
+        ):
+
+            def used():
+                (written,) = connection.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchone()
+                return np.array([cpu(psutil.Process(daemon.process.pid)), cpu(server), float(written)])
+
+            before = used()
+            post_all(daemon.port, bodies)
+            learned(daemon)
+            ours, theirs, written = (used() - before) / EVENTS
+    result = f"daemon {ours * 1e6:.1f} µs, PostgreSQL {theirs * 1e6:.2f} µs, {written:.0f} B of WAL"
+    load.row(f"The cost of one event on PostgreSQL, {BATCH:,} a post", result, "", "", "")
 
 
 def start(folders):
@@ -277,7 +306,7 @@ def start(folders):
 
 
 def main():
-    parts = {part.__name__: part for part in (batches, singles, traces, segments, start)}
+    parts = {part.__name__: part for part in (batches, singles, traces, segments, capacity, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     with tempfile.TemporaryDirectory() as root:

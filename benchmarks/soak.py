@@ -23,6 +23,8 @@ HOUR, DAY = 3_600, 86_400
 SEGMENTS, EVENTS_A_DAY = 100, 400  # of each segment
 STEP = 8 * HOUR  # between passes
 FLOOD = 1_000_000
+SIZES = """SELECT (SELECT avg(length(value)) FROM state WHERE key LIKE 'segment/%'),
+    (SELECT avg(length(record)) FROM fit_history), (SELECT avg(length(record)) FROM incidents)"""
 
 
 def months(folder, days):
@@ -40,11 +42,15 @@ def months(folder, days):
             with node.database.read() as connection:
                 pages = connection.exec_driver_sql("SELECT * FROM pragma_page_count, pragma_page_size").one()
             sizes[step * STEP / DAY] = load.memory(os.getpid(), "VmRSS"), pages[0] * pages[1] / 1e6
+        with node.database.read() as connection:
+            state, fit, incident = connection.exec_driver_sql(SIZES).one()
     assert status.processed == status.accepted and status.segments == SEGMENTS
     marks = [days // 2, days * 3 // 4, days]
     when = f"{SEGMENTS} segments on days {', '.join(map(str, marks))}"
     for name, column in ((f"Memory, {when}", 0), (f"Database, {when}, keeping {days // 3} days", 1)):
         load.row(name, ", ".join(f"{sizes[day][column]:.1f}" for day in marks) + " MB", "", "", "flat")
+    result = f"{state / 1e3:.0f} kB, {fit:.0f} B, {incident / 1e3:.1f} kB"
+    load.row("Stored size of a segment with two targets, of a fit, of an incident", result, "", "", "")
 
 
 def flood(folder, _):

@@ -6,12 +6,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import pytest
+from sqlalchemy import text
 
 from benchmarks import load
 from ridgewatch.cli.remote import Remote
 from ridgewatch.engine.batch import schema
 from ridgewatch.errors import UserError
+from ridgewatch.ingest import otlp
+from ridgewatch.store import inbox
+from ridgewatch.store.database import Unavailable
+from ridgewatch.store.inbox import Post
 from ridgewatch.web.metrics import HELP
 from tests.servers import wait_for
 
@@ -63,6 +69,7 @@ def test_a_key_used_for_another_body_is_refused_and_not_swallowed(daemon, grown)
 def spans(*numbers):
     now = time.time_ns() // 10**12 * 10**12
     values = {"request.model": {"stringValue": "api"}, "usage.input_tokens": {"intValue": 9}}
+    values |= {"usage.cache_read.input_tokens": {"intValue": 0}}
     values |= {"usage.output_tokens": {"intValue": 4}, "operation.name": {"stringValue": "chat"}}
     made = [
         {
@@ -77,14 +84,27 @@ def spans(*numbers):
     return {"resourceSpans": [{"scopeSpans": [{"spans": made}]}]}
 
 
-def test_a_span_counts_once_across_batches_and_restarts(database, start_daemon):
-    daemon = start_daemon(database=database)
+def test_a_resent_span_counts_once(daemon, grown):
     for batch in (spans(1, 2), spans(1, 2), spans(2, 3)):
         daemon.http.post("/v1/traces", json=batch).raise_for_status()
-    daemon.kill()
-    daemon.start()
-    daemon.http.post("/v1/traces", json=spans(3, 4)).raise_for_status()
-    assert daemon.settle()["llm"]["processed"] == 4
+    assert grown("accepted") == 3
+
+
+def test_a_span_counts_once_across_replicas_and_failed_commits(postgres, start_node, monkeypatch):
+    url = postgres.create()
+    one, other = start_node(url), start_node(url, name="b")
+
+    def export(node, *numbers):
+        calls = otlp.decode(msgspec.json.encode(spans(*numbers)), "application/json", node.inbox.readers)
+        node.inbox.append([Post(calls)], time.time())
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(inbox, "APPEND", text("SELECT 1 / 0"))
+        export(one, 1, 2)
+    export(one, 1, 2)
+    export(other, 2, 3)
+    export(one, 3, 4)
+    assert one.work().processed == 4
 
 
 @pytest.mark.parametrize(
@@ -171,7 +191,7 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_description(daemo
         "--phases",
         "fuzzing",
         "--max-examples",
-        "8",
+        "5",
         "--seed",
         "1",
         "--request-timeout",

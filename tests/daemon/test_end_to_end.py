@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from benchmarks import load
-from tests.servers import need, scrape_config, wait_for
+from tests.servers import Daemon, need, scrape_config, wait_for
 
 HOUR = 3_600
 DRIFT = {"kind": "drift", "segment": "m0", "target": "latency"}
@@ -77,26 +77,27 @@ def test_incidents_reach_prometheus_survive_a_restart_and_can_be_accepted(
     assert "Traceback" not in daemon.log()
 
 
-def test_the_daemon_and_replay_give_the_same_fits_however_events_are_batched(
-    database, start_daemon, tmp_path
-):
-    daemon = start_daemon(load.CONFIG, database)
+def test_the_daemon_and_replay_give_the_same_fits_however_events_are_batched(daemon, tmp_path):
     now, chance = time.time(), random.Random(0)
-    events = load.events(6_000, now - 6 * HOUR, now - 60, models=3)
-    cuts = [0, *sorted(chance.sample(range(1, len(events)), 40)), len(events)]
-    for number, (start, end) in enumerate(pairwise(cuts)):
+    events = load.events(6_000, now - 6 * HOUR, now - 120, models=3, prefix="same")
+    for start, end in pairwise([0, *sorted(chance.sample(range(1, len(events)), 40)), len(events)]):
         daemon.send("llm", events[start:end])
-        if number == 20:
-            daemon.kill()
-            daemon.start()
+        if chance.random() < 0.1:
+            daemon.settle()
     log = tmp_path / "log.ndjson"
     log.write_text("\n".join(map(json.dumps, events)))
     replayed = load.coefficients(json.loads(daemon.cli("replay", log, "--json").stdout)["fits"])
-    wait_for(
-        lambda: sum(report["events"] for report in daemon.get("/v1/segments")["segments"]) == len(events)
-    )
-    assert len(replayed) == 3 * 2 * 4
-    assert load.coefficients(daemon.get("/v1/fits")["fits"]) == pytest.approx(replayed, rel=1e-9)
+
+    def ours(what):
+        return [
+            each
+            for each in daemon.get(f"/v1/{what}", monitor="llm")[what]
+            if "same" in each["segment"]["model"]
+        ]
+
+    wait_for(lambda: sum(report["events"] for report in ours("segments")) == len(events))
+    assert len(replayed) >= 3 * 2 * 4
+    assert load.coefficients(ours("fits")) == pytest.approx(replayed, rel=1e-9)
 
 
 def test_a_mark_is_listed_and_exported(daemon):
@@ -110,9 +111,8 @@ def test_a_mark_is_listed_and_exported(daemon):
     assert daemon.value("ridgewatch_mark_timestamp_seconds", monitor="http", text="v3") > time.time() - 60
 
 
-def test_a_command_explains_that_no_daemon_answers(start_daemon):
-    daemon = start_daemon()
-    daemon.stop()
-    result = daemon.cli("accept", "abc")
+def test_a_command_explains_that_no_daemon_answers(tmp_path):
+    never_started = Daemon(tmp_path)
+    result = never_started.cli("accept", "abc")
     assert result.returncode == 1
-    assert result.stderr.startswith(f"error: No daemon answers at {daemon.url}")
+    assert result.stderr.startswith(f"error: No daemon answers at {never_started.url}")

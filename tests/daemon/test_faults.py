@@ -8,24 +8,24 @@ import pytest
 from benchmarks import crashes, load
 from tests.servers import wait_for
 
-KILLS = 2
+KILLS = {"sqlite": 2, "replicas": 1}
 EVENT = {"model": "m0", "input_tokens": 10, "cached_tokens": 0, "output_tokens": 5, "latency_s": 1.0}
 
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    bodies = crashes.traffic(KILLS, seed=0)
+    bodies = crashes.traffic(max(KILLS.values()), seed=0)
     result = crashes.run("sqlite", tmp_path_factory.mktemp("calm"), bodies, 0)
     assert result.fits
     return bodies, result
 
 
-@pytest.mark.parametrize("scenario", ["sqlite", "replicas"])
+@pytest.mark.parametrize("scenario", KILLS)
 def test_counts_and_fits_are_those_of_an_undisturbed_run(
     scenario, undisturbed, postgres, pgbouncer, tmp_path
 ):
     bodies, calm = undisturbed
-    result = crashes.run(scenario, tmp_path, bodies, KILLS, 0, postgres, pgbouncer, calm)
+    result = crashes.run(scenario, tmp_path, bodies, KILLS[scenario], 0, postgres, pgbouncer, calm)
     result.resumed = 0  # timed only by the benchmark
     assert result.retries and result.faults(calm) == []
 

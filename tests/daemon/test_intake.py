@@ -38,6 +38,7 @@ def test_requests_neither_pile_up_nor_hang_behind_a_stuck_commit(node, intake, m
         assert [type(error) for error in errors] == [Unavailable] * 3 + [Refusal] * 2
         with pytest.raises(Unavailable):
             await intake.store(node.post(EVENTS))
+        assert node.reader.stale
         monkeypatch.setattr(module, "COMMIT_TIMEOUT", 30)
         freed.set()
         await intake._flushing

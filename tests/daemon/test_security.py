@@ -1,11 +1,10 @@
-import subprocess
-import sys
 import time
 
 import httpx
 import pytest
 
 from ridgewatch.settings import Settings, StartError, read_token
+from ridgewatch.store.database import Database
 from ridgewatch.web.errors import Refusal
 from ridgewatch.web.guard import COOKIE, Guard
 from tests.servers import Daemon, free_port
@@ -17,13 +16,14 @@ INGEST = {"/v1/events/{monitor}", "/v1/traces", "/v1/litellm"}
 
 
 @pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
+def guarded(tmp_path_factory, postgres):
     folder = tmp_path_factory.mktemp("guarded")
     (folder / "ingest-token").write_text(INGEST_TOKEN + "\n")
+    (folder / "url").write_text(postgres.create().replace("@", ":s3cret@"))
     env = {"RIDGEWATCH_TOKEN": TOKEN, "RIDGEWATCH_INGEST_TOKEN_FILE": "ingest-token"}
-    with Daemon(folder, env=env) as daemon:
+    with Daemon(folder, env=env, args=["--database-file", "url"]) as daemon:
         yield daemon
-        assert "s3cret" not in daemon.log()
+        assert "postgres:***@" in daemon.log() and "s3cret" not in daemon.log()
 
 
 @pytest.fixture
@@ -149,9 +149,7 @@ def test_an_empty_token_file_is_an_error_and_not_an_open_door(tmp_path):
         "postgresql:/u:s3cret@127.0.0.1:{}",
     ],
 )
-def test_a_password_never_reaches_the_log(url, tmp_path):
-    (tmp_path / "url").write_text(url.format(free_port()))
-    command = [sys.executable, "-m", "ridgewatch", "serve", "--database-file", "url"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1 and "error: " in result.stderr
-    assert "s3cret" not in result.stdout + result.stderr and "Traceback" not in result.stderr
+def test_a_password_never_reaches_the_log(url, caplog):
+    with pytest.raises(StartError) as error:
+        Database(url.format(free_port()))
+    assert "s3cret" not in str(error.value) + caplog.text

@@ -62,6 +62,7 @@ class Database:
         url = parse_url(text)
         self.shared = url.get_backend_name() == "postgresql"
         self.name = url.set(query={}).render_as_string(hide_password=True)
+        self.hung = False  # set by a caller that has given up waiting
         self._failed_at = float("-inf")
         self._resources = ExitStack()
         # SQLite before 3.51.3 can corrupt a file that two connections write and checkpoint at once.
@@ -88,8 +89,8 @@ class Database:
 
     @property
     def failing(self) -> bool:
-        """Whether a transaction has failed in the last seconds."""
-        return time.monotonic() - self._failed_at < PATIENCE
+        """Whether a transaction hangs, or has failed in the last seconds."""
+        return self.hung or time.monotonic() - self._failed_at < PATIENCE
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

@@ -20,8 +20,6 @@ from ridgewatch.store.tables import incidents, monitors
 
 log = logging.getLogger(__name__)
 
-TUNING = {"alerts", "overrides", "max_segments"}  # editing these keeps the fits
-
 
 class Hold(NamedTuple):
     id: int
@@ -48,8 +46,7 @@ def register(database: Database, config: Config) -> dict[str, int]:
             if same := [row.id for row in earlier if row.fingerprint == monitor.fingerprint]:
                 ids[name] = same[0]
                 continue
-            now, changed = time.time(), None
-            definition = monitor.model_dump(mode="json", exclude=TUNING)
+            now, changed, definition = time.time(), None, monitor.definition
             if earlier:
                 before = json.loads(earlier[-1].definition)
                 changed = ", ".join(key for key, value in definition.items() if before.get(key) != value)

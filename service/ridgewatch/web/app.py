@@ -65,6 +65,7 @@ def _health(context: Context) -> APIRouter:
     """These use no shared thread, so that they answer however many other requests are stuck."""
     router = APIRouter(default_response_class=PlainTextResponse)
     exposition, renderer = Exposition(context.reader, context.refused), ThreadPoolExecutor(1, "metrics")
+    renderer.submit(exposition.render)  # the first rendering is the slow one
 
     @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")

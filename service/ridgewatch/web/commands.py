@@ -111,7 +111,7 @@ def _restore(context: Context, wish: Restoration) -> Restore:
     if not found:
         label = (wish.segment if isinstance(wish.segment, str) else segment_label(wish.segment))[:200]
         others = listed(nearest(label, known) or known) or "none"
-        raise Refusal(404, f"{wish.monitor} watches no segment {label!r}. It has: {others}.")
+        raise Refusal(404, f"{wish.monitor} watches no segment {label!r}. Its segments include: {others}.")
     if wish.version is None:
         return Restore(found[0], wish.target, relearn=wish.relearn)
     if wish.relearn or wish.target is None:

@@ -1,6 +1,7 @@
 """From a request's bytes to a stored answer, with bounds on all that waits."""
 
 import asyncio
+import logging
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,8 @@ from ridgewatch.store.inbox import Inbox, Key, Post
 from ridgewatch.store.reader import Reader
 from ridgewatch.web.errors import OVERLOADED, Refusal
 from ridgewatch.web.guard import Headers
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -39,18 +42,17 @@ class Intake:
     """Commits in groups: all that arrives during one commit goes into the next."""
 
     def __init__(self, inbox: Inbox, reader: Reader) -> None:
-        self.inbox, self.reader = inbox, reader
+        self.inbox, self.reader, self._database = inbox, reader, inbox.database
         self.in_flight = 0
         self.decoder = ThreadPoolExecutor(1, "decode")
         self._writer = ThreadPoolExecutor(1, "commit")
         self._posts: list[Post] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._flushing: asyncio.Task[None] | None = None
-        self._hung = False
 
     def close(self) -> None:
         self.decoder.shutdown(cancel_futures=True)
-        self._writer.shutdown(wait=not self._hung)
+        self._writer.shutdown(wait=not self._database.hung)
 
     def upload(self) -> "Upload":
         return Upload(self)
@@ -67,7 +69,7 @@ class Intake:
 
     async def store(self, post: Post) -> None:
         """Return once the post is on disk."""
-        if self._hung:
+        if self._database.hung:
             raise Unavailable("it does not answer")
         if len(self._posts) >= MAX_WAITING:
             raise Refusal(503, "Too many requests are waiting to be stored.", OVERLOADED)
@@ -91,10 +93,12 @@ class Intake:
             if commit.done():
                 _answer(waiters, commit.result())
                 continue
-            waiters, self._posts, self._waiters, self._hung = waiters + self._waiters, [], [], True
+            waiters, self._posts, self._waiters = waiters + self._waiters, [], []
+            self._database.hung = True
+            log.error("The database has not answered for %d s", COMMIT_TIMEOUT)
             _answer(waiters, [Unavailable("it does not answer") for _ in waiters])
             await commit
-            self._hung = False
+            self._database.hung = False
         self._flushing = None
 
     async def _gather(self) -> None:

@@ -1,7 +1,8 @@
 """The Prometheus exposition, built from the reader's memory."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from prometheus_client import Metric, ProcessCollector, generate_latest
@@ -11,6 +12,8 @@ from ridgewatch.records import Incident, SegmentReport, segment_id, segment_labe
 from ridgewatch.store.reader import Reader
 from ridgewatch.store.snapshot import Verdicts
 from ridgewatch.web.errors import OVERLOADED, REASONS
+
+Series = tuple[str, ...]  # a name, and the values of its labels
 
 NAMESPACE = "ridgewatch"
 HELP = {  # a name that ends in _total is a counter, and any other a gauge
@@ -50,27 +53,57 @@ HELP = {  # a name that ends in _total is a counter, and any other a gauge
 }
 
 
-class Families:
-    """A collector that is filled sample by sample."""
+class Family(NamedTuple):
+    """A collector of one metric."""
 
-    def __init__(self) -> None:
-        self._families: dict[str, Metric] = {}
+    metric: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.metric]
+
+
+class Families:
+    """Samples, and their text.
+
+    The client library takes ten times longer to spell a series' labels than its value, and labels rarely
+    change. So it spells each series once, and `spelt` carries the result to the next rendering.
+    """
+
+    def __init__(self, earlier: Mapping[Series, str]) -> None:
+        self.spelt: dict[Series, str] = {}
+        self._earlier = earlier
+        self._values: defaultdict[str, dict[Series, float]] = defaultdict(dict)
+        self._new: defaultdict[str, dict[Series, dict[str, str]]] = defaultdict(dict)
 
     def add(self, name: str, labels: dict[str, str], value: float | None) -> None:
-        if value is None:
-            return
-        if name not in self._families:
-            kind = "counter" if name.endswith("_total") else "gauge"
-            self._families[name] = Metric(f"{NAMESPACE}_{name.removesuffix('_total')}", HELP[name], kind)
-        self._families[name].add_sample(f"{NAMESPACE}_{name}", labels, value)
+        if value is not None:
+            series = (name, *labels.values())
+            self._values[name][series] = float(value)
+            if spelling := self._earlier.get(series):
+                self.spelt[series] = spelling
+            else:
+                self._new[name][series] = labels
 
-    def collect(self) -> Iterator[Metric]:
-        return iter(self._families.values())
+    def render(self) -> bytes:
+        lines: list[str] = []
+        for name, values in self._values.items():
+            kind = "counter" if name.endswith("_total") else "gauge"
+            metric = Metric(f"{NAMESPACE}_{name.removesuffix('_total')}", HELP[name], kind)
+            for labels in self._new[name].values():
+                metric.add_sample(f"{NAMESPACE}_{name}", labels, 0)
+            help_line, type_line, *samples = generate_latest(Family(metric)).decode().split("\n")[:-1]
+            self.spelt.update(
+                zip(self._new[name], (line.rpartition(" ")[0] for line in samples), strict=True)
+            )
+            lines += help_line, type_line
+            lines += (f"{self.spelt[series]} {value}" for series, value in values.items())
+        return "\n".join([*lines, ""]).encode()
 
 
 class Rendered(NamedTuple):
     verdicts: Mapping[str, Verdicts]
     text: bytes
+    spelt: Mapping[Series, str]
 
 
 class Exposition:
@@ -79,17 +112,17 @@ class Exposition:
     def __init__(self, reader: Reader, refused: Mapping[str, int]) -> None:
         self.reader, self.refused = reader, refused
         self._process = ProcessCollector(registry=None)
-        self._last = Rendered({}, b"")
+        self._last = Rendered({}, b"", {})
 
     def render(self) -> bytes:
         snapshot = self.reader.snapshot
         if snapshot.verdicts != self._last.verdicts:
-            families = Families()
+            families = Families(self._last.spelt)
             for name, verdicts in snapshot.verdicts.items():
                 _add_verdicts(families, name, verdicts)
-            self._last = Rendered(snapshot.verdicts, generate_latest(families))
+            self._last = Rendered(snapshot.verdicts, families.render(), families.spelt)
 
-        health = Families()
+        health = Families({})
         for name, status in snapshot.monitors.items():
             monitor = {"monitor": name}
             health.add("events_total", monitor, status.accepted)
@@ -107,7 +140,7 @@ class Exposition:
         health.add("state_stale", {}, self.reader.stale)
         health.add("state_refreshed_timestamp_seconds", {}, snapshot.at)
         health.add("build_info", {"version": self.reader.version}, 1)
-        return self._last.text + generate_latest(health) + generate_latest(self._process)
+        return self._last.text + health.render() + generate_latest(self._process)
 
 
 def _add_verdicts(families: Families, monitor: str, verdicts: Verdicts) -> None:

@@ -37,8 +37,9 @@ def listen(settings: Settings) -> socket.socket:
     try:
         return socket.create_server(settings.address, family=family, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise StartError(
-            f"Cannot listen on {settings.listen}: {error}. Choose another with --listen."
+            f"Cannot listen on {settings.listen}: {reason}. Choose another with --listen."
         ) from None
 
 
