@@ -81,6 +81,13 @@ def test_one_tenants_flood_neither_pages_nor_hides_the_others():
     assert 9 < hours(incident.fired_at) < 9.5
 
 
+def test_a_regular_tenants_slowdown_pages():
+    log = Log(9, rate=1)
+    log["tenant"][log.rng.random(len(log["time"])) < 0.5] = "large"
+    log["latency"][log.during(8) & (log["tenant"] == "large")] *= 2
+    assert [round(hours(each.fired_at)) for each in Run().replay(log).incidents("drift")] == [8]
+
+
 def test_a_half_minute_blip_is_no_page():
     assert not Run().replay(slowed(10, lasting=30 / HOUR, rate=3, length=9)).incidents()
 

@@ -30,7 +30,7 @@ def settle(segment: Segment, context: Context, row: int, at: float) -> None:
     for key, alarm in segment.alarms.items():
         if not (incident := alarm.incident):
             continue
-        if key not in rules:
+        if key not in rules or not segment.can_judge(rules[key]):
             context.resolve(incident, at, "superseded")
             alarm.close(row)
         elif _has_settled(segment, alarm, incident, rules[key].settles_after):
@@ -92,11 +92,8 @@ def undo(segment: Segment, context: Context, target: int | None, at: float) -> N
     old = segment.undo.pop(channel)
     targets = [channel] if channel < len(plan.targets) else []
     if channel == plan.extrapolation:
-        known.sample, known.territory, targets = (
-            old.known.sample,
-            old.known.territory,
-            list(range(len(plan.targets))),
-        )
+        known.sample, known.territory = old.known.sample, old.known.territory
+        targets = list(range(len(plan.targets)))
     for t in targets:
         known.learners[t] = known.learners[t].reverted(known.subject(plan, t), old.known.learners[t], at)
     if channel < len(plan.targets):

@@ -8,25 +8,27 @@ from msgspec import Struct
 from ridgewatch.engine import windows
 from ridgewatch.engine.evidence import Evidence, log_ratio, threshold
 from ridgewatch.engine.rules import Rule
-from ridgewatch.engine.state import DAY, HOUR, MINUTE, Array
+from ridgewatch.engine.state import DAY, HOUR, MINUTE, TINY, Array
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
 from ridgewatch.records import Incident
 
 BLIP = 2 * MINUTE  # the worst stretch of this length must not be all that a window shows:
 REMAINDER = 0.7  # the rest must reach this share of the threshold
+LENIENCY = 1.5  # standard deviations by which a shorter window may fall below half of a longer one's level
+WHOLE = 1.5  # a part is followed only if it stands out this many times more than the whole
 CLEAR = 0.6  # of the smallest change: recovery lies below it, well apart from firing
 RECOVERY_EVIDENCE = 3.3  # standard deviations below the incident's level
-PAUSE_ROWS = 20
+PAUSE_ROWS = 20  # the normal rows that a pause counts as, when an onset is sought
 GONE = 15  # requests that a slice should have had, and did not
 ESCALATION = np.log(1.5)  # worse by half than when it last notified
 FIRST_REVIEW, LAST_REVIEW = 2 * MINUTE, HOUR  # an explanation is renewed at doubling intervals
-LATEST = 1 << 62
+LATEST = 1 << 62  # later than any row or bucket
 
 
 class Witness(Protocol):
     """Looks at rows, which is too slow to do every minute. Buckets are counted from the table's start."""
 
-    def confirms(self, rule: Rule, channel: int, start: int, end: int, threshold: float) -> bool: ...
+    def confirms(self, rule: Rule, channel: int, start: int, end: int, bar: float) -> bool: ...
     def opened(self, rule: Rule, alarm: "Alarm", onset: int, end: int) -> None: ...
     def reviewed(self, rule: Rule, alarm: "Alarm", end: int, escalated: bool) -> None: ...
     def continued(self, rule: Rule, alarm: "Alarm", end: int, recovered: bool) -> None: ...
@@ -90,10 +92,9 @@ class _Pass:
         if breach.any():
             # It must still be going on: no shorter window may speak against the level.
             mean = self.mean[..., b:]
-            hope = np.where(
-                self.evidence.valid[self.rule.channels, :, b:], mean + 1.5 * self.sd[..., b:], np.inf
-            )
-            breach &= np.minimum.accumulate(hope, axis=1) > mean / 2
+            valid = self.evidence.valid[self.rule.channels, :, b:]
+            at_most = np.where(valid, mean + LENIENCY * self.sd[..., b:], np.inf)
+            breach &= np.minimum.accumulate(at_most, axis=1) > mean / 2
         for at, c, k in np.argwhere(breach.transpose(2, 0, 1)).tolist():
             if self._fires(c, k, b + at):
                 return int(b + at + 1)
@@ -112,11 +113,8 @@ class _Pass:
 
     def _fires(self, c: int, k: int, b: int) -> bool:
         alarm, rule, buckets = self.alarm, self.rule, self.buckets
-        start, end, bar = (
-            int(self.evidence.starts[k, b]),
-            self.first + b,
-            float(self.threshold[c, k, b]),
-        )
+        start, end = int(self.evidence.starts[k, b]), self.first + b
+        bar = float(self.threshold[c, k, b])
         excess, weight = self._excess(c, start, end)
         at = buckets.at[start : end + 1]
         surplus = windows.running(excess - REMAINDER * bar * weight)
@@ -157,15 +155,12 @@ class _Pass:
         start = min(int(self.buckets.start.searchsorted(alarm.onset)), end)
         levels = np.array([self._level(c, start, end) for c in range(len(rule.channels))])
         strength = levels / self.threshold[..., end - self.first].min(axis=1)
-        strength[0] *= 1.5
+        strength[0] *= WHOLE
         c = int(strength.argmax()) if strength.max() > 0 else rule.channels.index(alarm.lead)
         alarm.lead, alarm.level = rule.channels[c], float(levels[c])
         excess, weight = self._excess(c, start, end)
-        alarm.scatter = (
-            float(np.mean((excess - alarm.level * weight)[weight > 0] ** 2 / weight[weight > 0]))
-            if weight.any()
-            else 0.0
-        )
+        squares = (excess - alarm.level * weight) ** 2 / np.maximum(weight, TINY)
+        alarm.scatter = float(squares.sum() / max(np.count_nonzero(weight), 1))
         alarm.share = float(weight.sum() / max(self._excess(0, start, end)[1].sum(), 1e-9))
 
     def _severity(self, start: int, end: int) -> float:

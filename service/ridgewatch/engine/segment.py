@@ -153,6 +153,9 @@ class Segment(Struct, kw_only=True):
         )
         return rules(context.plan, context.alerts, len(self.slots), exact)
 
+    def can_judge(self, rule: Rule) -> bool:
+        return rule.target is None or self.known.learners[rule.target].model is not None
+
     def incident(
         self, plan: Plan, kind: Kind, target: int | None, started: float, fired: float, *mark: object
     ) -> Incident:

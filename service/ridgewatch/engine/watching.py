@@ -33,7 +33,7 @@ def watch(segment: Segment, context: Context, rows: Rows, starts: Array, at: Arr
         witness = Witness(segment, context, rows, unusual)
         for rule in segment.rules(context) if evidence.loud or segment.alarms else ():
             alarm = segment.alarms.get(rule.key)
-            if alarm or evidence.loud.intersection(rule.channels):
+            if (alarm or evidence.loud.intersection(rule.channels)) and segment.can_judge(rule):
                 alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
                 alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
                 alarm.advance(rule, evidence, witness)

@@ -1,28 +1,23 @@
-"""What an alarm asks of the rows themselves, and the record that it keeps of its incident."""
+"""Keeps the record of an alarm's incident: explanation, excess, timeline and worst requests."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch.engine import explanation, samples, sentences, timelines
-from ridgewatch.engine.alarms import REMAINDER, Alarm
-from ridgewatch.engine.knowledge import successes
-from ridgewatch.engine.rows import NO_TEXT, Rows
+from ridgewatch.engine import confirmation, explanation, samples, sentences, timelines
+from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.state import HOUR, MINUTE, TINY, Array, middle
+from ridgewatch.engine.state import HOUR, MINUTE, TINY
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.windows import EXPECTED, OBSERVED
 from ridgewatch.records import Incident, Mark, Request, moment
 
-KNOWN_ROWS = 100  # before then, unfamiliar requests are simply the next thing to learn
-LEAST_HITS = 5  # a few slow requests are for the list of suspects, not for a page
-OTHER_ROWS = 5  # of other tenants, to tell one tenant's trouble from everyone's
-LONE_TENANT = 5.0  # standard deviations of a tenant's luck that one must exceed when there are no others
-FAILURE_FACTOR = 1.5  # failures must be this many times the expected, however many that is
 DEPLOY_BEFORE, DEPLOY_AFTER = 2 * HOUR, 5 * MINUTE  # around the onset, which is an estimate
 FADED = 0.5  # of the change last reported
+LEAST_ROWS = 10  # for an explanation to do without the onset's minute
 WORST = 5  # requests named in an incident
 LEAD_IN = HOUR  # of a timeline, before the onset
 
@@ -42,52 +37,10 @@ class Witness:
         )
         return Rows.joined(list(parts))
 
-    def confirms(self, rule: Rule, channel: int, start: int, end: int, threshold: float) -> bool:
-        plan, segment, target = self.context.plan, self.segment, rule.target
-        if target is None or rule.kind == "spend":
-            territory = segment.known.territory
-            if segment.known.rows < KNOWN_ROWS or territory is None:
-                return False
-            rows = successes(plan, self.rows(int(segment.buckets.start[start]), end))
-            return target is not None or bool(
-                (~territory.survey(rows)[0]).sum() > REMAINDER * threshold * len(rows)
-            )
-        if target == plan.failure:
-            totals = segment.buckets.totals[target, :, start : end + 1].sum(axis=1)
-            return (
-                rule.sign < 0
-                or channel != target
-                or bool(totals[OBSERVED] > FAILURE_FACTOR * totals[EXPECTED])
-            )
-        baseline, rows = (
-            segment.known.learners[target].baseline,
-            self.rows(int(segment.buckets.start[start]), end),
-        )
-        assert baseline
-        if channel >= plan.mains:
-            rows = rows[segment.slots[(channel - plan.mains) // len(plan.targets)].holds(rows)]
-        rows, _, expected = explanation.judged(plan, segment, target, rows)
-        if not len(rows):
-            return True
-        residual = np.log((rows.y[target] + baseline.pad) / expected)
-        if channel == plan.tail(target):
-            # When everything is slower, more requests pass the tail's mark; that is the main channel's case.
-            score = (residual - max(middle(residual), 0) > baseline.tail).astype(float)
-            if (
-                score.sum() < (residual > baseline.tail).sum() / 2
-                or score.mean() * _count(segment, start, end) < LEAST_HITS
-            ):
-                return False
-        else:
-            score = residual.clip(-baseline.clip, baseline.clip)
-        score = rule.sign * (score - segment.known.usual_level(plan)[channel])
-        # The window was scored by the knowledge of its time; today's may explain it.
-        still = score.mean() + 2 * score.std() / len(score) ** 0.5 > REMAINDER * threshold
-        correlation = segment.known.learners[target].correlation.value * (not baseline.exact)
-        widespread = _is_widespread(rows.tenant, score, threshold, correlation)
-        if widespread is None:
-            widespread = rule.sign * middle(residual) > LONE_TENANT * baseline.noise * correlation**0.5
-        return bool(still and widespread)
+    def confirms(self, rule: Rule, channel: int, start: int, end: int, bar: float) -> bool:
+        window = self.segment.buckets[start : end + 1]
+        rows = self.rows(int(window.start[0]), end)
+        return confirmation.confirms(self.context.plan, self.segment, rule, channel, window, rows, bar)
 
     def opened(self, rule: Rule, alarm: Alarm, onset: int, end: int) -> None:
         segment, buckets = self.segment, self.segment.buckets
@@ -179,7 +132,7 @@ class Witness:
         if (
             first < end - 1
             and segment.buckets.start[first] == start
-            and segment.buckets.stop[end] - segment.buckets.stop[first] >= 10
+            and segment.buckets.stop[end] - segment.buckets.stop[first] >= LEAST_ROWS
         ):
             first, start = first + 1, int(segment.buckets.stop[first])
         rows, before = self.rows(start, end), incident
@@ -207,20 +160,3 @@ class Witness:
         marks = [mark for mark in (*self.context.marks, *self.segment.deploys) if mark.kind == "deploy"]
         near = [mark for mark in marks if -DEPLOY_AFTER <= gap(mark) <= DEPLOY_BEFORE]
         return min(near, key=lambda mark: abs(gap(mark)), default=None)
-
-
-def _count(segment: Segment, start: int, end: int) -> int:
-    return int(segment.buckets.stop[end] - segment.buckets.start[start])
-
-
-def _is_widespread(tenant: Array, score: Array, threshold: float, correlation: float) -> bool | None:
-    """Whether the change also shows without the tenant that adds most to it; None if it is alone."""
-    tenants, at = np.unique(tenant, return_inverse=True)
-    count, sums, named = np.bincount(at), np.bincount(at, score), tenants != NO_TEXT
-    if not named.any():
-        return True
-    weight = np.where(named, 1 / (1 + correlation * (count - 1)), 1)
-    weight[np.where(named, weight * sums, -np.inf).argmax()] = 0
-    if count[weight > 0].sum() < OTHER_ROWS:
-        return None
-    return bool(weight @ sums / (weight @ count) >= REMAINDER * min(threshold, score.mean()))
