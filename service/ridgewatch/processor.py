@@ -103,14 +103,15 @@ class Processor:
         try:
             engine = engine or self._load(hold)
             done = self._run(engine, hold, entries, now)
+            due = entries or done.output != Output() or time.monotonic() - desk.committed_at >= HEARTBEAT
+            if due and not ledger.commit(self.database, hold, self.replica, done):
+                return False
         except Unavailable:
             raise
         except Exception as error:
             return self._fail(desk, hold, entries, now, error)
         desk.version = hold.version
-        if entries or done.output != Output() or time.monotonic() - desk.committed_at >= HEARTBEAT:
-            if not ledger.commit(self.database, hold, self.replica, done):
-                return False
+        if due:
             desk.version, desk.committed_at = hold.version + 1, time.monotonic()
             self._log(desk, hold.name, done)
         desk.engine, desk.suspects = engine, max(desk.suspects - 1, 0)
@@ -160,19 +161,17 @@ class Processor:
 
     def _fail(self, desk: Desk, hold: Hold, entries: list[Entry], now: float, error: Exception) -> bool:
         """Narrow an error down to the entry that causes it, and set that aside."""
-        try:
-            self._run(self._load(hold), hold, [], now)
-        except Unavailable:
-            raise
-        except Exception:
-            log.exception(
-                "%s: the stored state makes the engine raise; its events wait in the inbox", hold.name
+        if not entries or not self._sound(hold, now):
+            log.error(
+                "%s: its stored state raises an error; its events wait in the inbox",
+                hold.name,
+                exc_info=error,
             )
-            desk.paused_until = time.monotonic() + RETRY
+            desk.paused_until, desk.suspects = time.monotonic() + RETRY, 0
             return False
-        if len(entries) != 1 or not desk.suspects:
+        if len(entries) > 1 or not desk.suspects:
             desk.suspects = len(entries)
-            return bool(entries)
+            return True
         (entry,), cause = entries, f"{type(error).__name__}: {error}"
         note = f"A stored batch of {entry.events:,} events raised an error and was set aside: {cause}"
         done = Pass(entries, now, tallies=[Tally(hold.id, FAILED_BATCH, entry.events, note)], error=cause)
@@ -180,6 +179,16 @@ class Processor:
             done.outcomes[entry.ticket] = Outcome(f"The command raised an error and changed nothing: {cause}")
         if ledger.commit(self.database, hold, self.replica, done):
             log.error("%s: %s", hold.name, note, exc_info=error)
+        return True
+
+    def _sound(self, hold: Hold, now: float) -> bool:
+        """Whether a pass without any entry works."""
+        try:
+            msgspec.msgpack.encode(self._run(self._load(hold), hold, [], now).output)
+        except Unavailable:
+            raise
+        except Exception:
+            return False
         return True
 
     def _log(self, desk: Desk, name: str, done: Pass) -> None:

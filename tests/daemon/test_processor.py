@@ -71,6 +71,16 @@ def test_a_segment_whose_state_is_damaged_is_reported_and_the_rest_go_on(databas
     assert node.reader.reports()[-1].newest_at > moment(NOW - 600)
 
 
+def test_a_monitor_whose_state_is_damaged_keeps_its_events_and_stops_no_other(database, start_node):
+    node = start_node(database, {"monitors": dict.fromkeys(("llm", "other"), load.CONFIG["monitors"]["llm"])})
+    with node.database.write() as connection:
+        connection.execute(tables.state.insert().values(monitor_id=1, key="ledger", at=NOW, value=b"torn"))
+    node.inbox.append([node.post(CALM[:50], monitor=name) for name in ("llm", "other")], NOW)
+    status = node.work()
+    assert (status.backlog, status.set_aside, status.evaluated_at) == (50, 0, None)
+    assert node.reader.status().monitors["other"].processed == 50
+
+
 def test_of_two_replicas_that_run_the_same_pass_one_commits(postgres, start_node, monkeypatch):
     url = postgres.create()
     slow, quick = start_node(url, name="slow"), start_node(url, name="quick")
