@@ -59,7 +59,7 @@ def confirms(
 def _is_more_than_one_tenants_luck(
     learner: Learner, tenant: Array, score: Array, residual: Array, bar: float
 ) -> bool:
-    """It shows without the tenant that adds most; or that tenant is far off, and is not flooding the others."""
+    """It shows without the tenant that adds most; or that one is far off, and not flooding the others."""
     assert learner.baseline
     tenants, at = np.unique(tenant, return_inverse=True)
     count, sums, named = np.bincount(at), np.bincount(at, score), tenants != NO_TEXT
