@@ -32,3 +32,17 @@ InOrder = Annotated[
 def say(text: str) -> None:
     """Prints a line on standard error, which leaves standard output to the result."""
     print(text, file=sys.stderr)
+
+
+def keep_pandas_out() -> None:
+    """Arrow imports pandas, once, to see whether it is there: a fifth of a second and 50 MB."""
+    import pyarrow as pa
+
+    class NoPandas:
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())
+    pa.array([0.0])
+    sys.meta_path.remove(finder)

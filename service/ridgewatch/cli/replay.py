@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ridgewatch.cli.options import ConfigOption, Files, InOrder, MonitorOption, say
+from ridgewatch.cli.options import ConfigOption, Files, InOrder, MonitorOption, keep_pandas_out, say
 from ridgewatch.cli.terminal import account, printable, progress_bar
 from ridgewatch.errors import UserError
 
@@ -33,7 +33,7 @@ def replay(
     settings = load(config)
     if html and (html.is_dir() or not html.parent.is_dir() or html.resolve() in map(Path.resolve, files)):
         raise UserError(f"cannot write the report to {html}; name a new file in a folder that exists")
-    _keep_pandas_out()
+    keep_pandas_out()
 
     import msgspec
 
@@ -63,20 +63,6 @@ def replay(
         sys.stdout.buffer.write(answer + b"\n")
     else:
         _show(result)
-
-
-def _keep_pandas_out() -> None:
-    """Arrow imports pandas, once, to see whether it is there: a fifth of a second that replay can save."""
-    import pyarrow as pa
-
-    class NoPandas:
-        def find_spec(self, name: str, *_: object, **__: object) -> None:
-            if name == "pandas":
-                raise ModuleNotFoundError(name)
-
-    sys.meta_path.insert(0, finder := NoPandas())
-    pa.array([0.0])
-    sys.meta_path.remove(finder)
 
 
 def _warn(result: "Result") -> None:
