@@ -1,10 +1,12 @@
 """Numbers as people read them."""
 
 import re
+from math import floor, log10
 
 from ridgewatch.records import Unit
 
 INTERCEPT = "intercept"
+COUNTED = ("tokens", "bytes", "rows", "items", "spans")
 
 
 def number(value: float) -> str:
@@ -29,10 +31,8 @@ def amount(value: float, unit: Unit) -> str:
         return percent(value)
     if unit == "usd":
         size = abs(value)
-        digits = (
-            f"{size:,.0f}" if size >= 1_000 else f"{size:.2f}" if size >= 0.1 else f"{size:.6f}".rstrip("0")
-        )
-        return f"{'-' if round(value, 6) < 0 else ''}${digits.rstrip('.')}"
+        places = 0 if size >= 1_000 or size < 1e-9 else 2 if size >= 0.1 else 1 - floor(log10(size))
+        return f"{'-' if round(value, places) < 0 else ''}${size:,.{places}f}"
     for size, name in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")):
         if abs(value) >= size:
             return f"{number(value / size)} {name}"
@@ -46,13 +46,17 @@ def rate(value: float, unit: Unit, term: str) -> str:
 
 def rate_parts(value: float, unit: Unit, term: str) -> tuple[str, str]:
     """A coefficient's amount, and what it is per."""
-    counted = re.fullmatch(r"\w*(token|byte|row|item|span)s", term)
-    things = term.replace("_", " ")
-    if unit == "usd" and counted and counted[1] in ("token", "byte"):
-        return amount(value * 1e6, unit), f"per million {things}"
-    size = f"{number(value)} log-odds" if unit == "log_odds" else amount(value, unit)
-    if term == INTERCEPT:
-        return size, "per request"
-    if re.fullmatch(r"C\([^:]*\]", term):
-        return size, f"for {term}"
+    parts = [part for part in term.split("_") if part not in ("n", "num")]
+    counted = [part for part in parts if part in COUNTED] if term.isidentifier() else []
+    things = " ".join(sorted(parts, key=lambda part: part in counted)) if counted else f"units of {term}"
+    flag = re.fullmatch(r"C\([^:]*\]", term)
+    if unit == "usd" and term != INTERCEPT and not flag:
+        return amount(round(value * 1e6, 3), unit), f"per million {things}"
+    size = (
+        f"{number(value)} log-odds"
+        if unit == "log_odds"
+        else amount(round(value, 6) if unit == "usd" else value, unit)
+    )
+    if term == INTERCEPT or flag:
+        return size, f"for {term}" if flag else "per request"
     return size, f"per {things[:-1]}" if counted else f"per unit of {term}"
