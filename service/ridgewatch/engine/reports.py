@@ -74,11 +74,8 @@ def _target(
         return shown
     floor = float(rule.floors[0, 0, 0])
     thresholds = [] if evidence is None else threshold(evidence.limit[t, :, -1], floor).tolist()
-    usable = [
-        k
-        for k, bar in enumerate(thresholds)
-        if evidence and isfinite(bar) and evidence.begins[k, -1] >= segment.judged_from[t]
-    ]
+    begins = [] if evidence is None else evidence.begins[:, -1].tolist()
+    usable = [k for k, row in enumerate(begins) if isfinite(thresholds[k]) and row >= segment.judged_from[t]]
     if SHOWN_WINDOW not in usable and (blind := _blindness(segment, context, t, partial=bool(usable))):
         shown.state, shown.needs = blind
         return shown
@@ -86,7 +83,7 @@ def _target(
     means = (rule.sign * evidence.mean[t, :, -1]).tolist()
     paging = [k for k in usable if means[k] > thresholds[k]] if segment.open_incidents() else []
     k = min(paging or usable, key=lambda k: abs(k - SHOWN_WINDOW - 0.1))
-    totals = evidence.totals[t, :, k, -1]
+    totals = segment.buckets.totals[t, :, evidence.starts[k, -1] :].sum(axis=1, dtype=float)
     count = max(float(totals[COUNT]), 1)
     shown.observed, shown.expected = max(float(totals[OBSERVED]) / count, 0), float(totals[EXPECTED]) / count
     least = min(thresholds[k] for k in usable)

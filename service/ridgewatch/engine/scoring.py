@@ -14,6 +14,7 @@ from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, LONGEST_PAUSE, PAIRS, ROWS, SECONDS, SQUARES, WEIGHT, Buckets
 
 ABSURD = 100.0  # in totals, a request counts as at most this many times its expected value
+LOG_ABSURD = float(np.log(ABSURD))
 
 
 @dataclass
@@ -44,14 +45,16 @@ class _Scorer:
     def __init__(self, plan: Plan, known: Knowledge, block: Block, crowd: Crowd) -> None:
         self.plan, self.known, self.block, self.rows = plan, known, block, block.rows
         rows, starts, size = block.rows, block.starts, len(block.starts)
-        stops = np.append(starts[1:], len(rows))
+        stops = np.concatenate([starts[1:], [len(rows)]])
         self.counts = stops - starts
         self.bucket = np.arange(size).repeat(self.counts)
         self.cycles = known.cycles.at(block.at) if known.cycles else np.zeros((plan.mains, size))
         self.sums = sums = np.zeros((COMMON + 2 * known.usual.shape[1], size))
         self.totals = np.zeros((len(plan.targets), 4, size))
         sums[ROWS] = sums[WEIGHT] = sums[SQUARES] = self.counts
-        sums[SECONDS] = np.minimum(block.at - np.append(block.previous_at, block.at[:-1]), LONGEST_PAUSE)
+        sums[SECONDS] = np.minimum(
+            block.at - np.concatenate([[block.previous_at], block.at[:-1]]), LONGEST_PAUSE
+        )
         self.weight = np.ones(len(rows))
         if plan.monitor.tenant and rows.tenant.any():
             self.weight, sums[PAIRS], crowd = crowd.weigh(
@@ -97,7 +100,7 @@ class _Scorer:
             return
         line = baseline.line(X)
         correction = baseline.correction(X, line, rows.tenant)
-        if self.cycles[t].any():
+        if self.known.cycles:
             correction = correction + self.cycles[t].repeat(self.counts)
         expected = line * np.exp(correction)
         y = rows.y[t] + baseline.pad
@@ -116,7 +119,7 @@ class _Scorer:
         totals[2] = np.maximum(
             self._sum(judged * expected) * baseline.mean_ratio - baseline.pad * totals[0], 0
         )
-        totals[3] = self._sum(judged * residual.clip(-np.log(ABSURD), np.log(ABSURD)))
+        totals[3] = self._sum(judged * residual.clip(-LOG_ABSURD, LOG_ABSURD))
         weights = trust * proportional.weights(y, line, baseline.scale)
         self.scored.held[t] = regcore.group_sums(X.T, y, weights, self.block.starts, learner.origin)
         self.scored.expected[t], self.scored.residual[t] = expected, residual
@@ -144,7 +147,9 @@ class _Scorer:
 
     def _share(self, channel: int, weight: Array, score: Array) -> None:
         total = self.sums[COMMON + 2 * channel] = self._sum(weight)
-        self.sums[COMMON + 2 * channel + 1] = self._sum(weight * score) - self.cycles[channel] * total
+        self.sums[COMMON + 2 * channel + 1] = self._sum(weight * score)
+        if self.known.cycles:
+            self.sums[COMMON + 2 * channel + 1] -= self.cycles[channel] * total
 
     def _sum(self, values: Array) -> Array:
         return np.add.reduceat(values, self.block.starts)

@@ -33,7 +33,7 @@ def place(slots: list[Slot], rows: Rows, names: Names) -> tuple[list[Slot], list
         at = np.full(len(rows), -1)
         own = [i for i, slot in enumerate(slots) if slot.field == field]
         for i in own:
-            at += (i + 1) * (codes == slots[i].code)
+            np.putmask(at, codes == slots[i].code, i)
         unplaced = np.flatnonzero((at < 0) & (codes != NO_TEXT))
         for _ in range(MAX_SLICE_VALUES - len(own)):
             if not len(unplaced):

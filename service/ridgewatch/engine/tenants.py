@@ -1,5 +1,7 @@
 """Requests of one tenant share their luck, so many of them are less evidence than they seem."""
 
+from math import exp
+
 import numpy as np
 from msgspec import Struct
 
@@ -101,11 +103,15 @@ class Crowd(Struct, frozen=True):
         lane = np.where(tenant == NO_TEXT, 0, tenant % (LANES - 1) + 1)
         cell = bucket * LANES + lane
         count = np.bincount(cell, minlength=len(at) * LANES).reshape(-1, LANES)
-        growth = np.exp((at - at[0]) / MEMORY)[:, None]  # a block spans hours, so this cannot overflow
-        fade = np.exp(min(self.at - at[0], 0) / MEMORY)
+        growth = np.exp((at - at[0]) / MEMORY)  # a block spans hours, so this cannot overflow
+        fade = exp(min(self.at - at[0], 0) / MEMORY)
 
         def trailing(values: Array, before: Array) -> Array:
-            sums: Array = ((values * growth).cumsum(axis=0) + fade * before) / growth
+            sums: Array = values * growth[:, None]
+            sums[0] += fade * before
+            if len(sums) > 1:
+                np.add.accumulate(sums, out=sums)
+                sums /= growth[:, None]
             return sums
 
         recent = trailing(count, self.count)

@@ -56,8 +56,8 @@ class Windows(NamedTuple):
 def running(values: Array) -> Array:
     """Cumulative sums that start at zero."""
     sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-    np.cumsum(values, axis=-1, dtype=float, out=sums[..., 1:])
-    return sums
+    sums[..., 1:] = values
+    return np.add.accumulate(sums, axis=-1, out=sums)
 
 
 def trailing(periods: Periods, first: int) -> Windows:
