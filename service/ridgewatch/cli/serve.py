@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ridgewatch.cli.options import ConfigOption
+from ridgewatch.cli.options import ConfigOption, keep_pandas_out
 from ridgewatch.settings import DEFAULT_DATABASE, DEFAULT_LISTEN, Settings, read_token, secret
 
 
@@ -59,6 +59,7 @@ def serve(
     from ridgewatch.config import load
 
     loaded = load(config)
+    keep_pandas_out()
     from ridgewatch import daemon
 
     daemon.serve(loaded, settings)
