@@ -43,6 +43,8 @@ def _as_text(value: object) -> object:
 
 
 def _as_list(value: object) -> object:
+    if isinstance(value, str) and "," in value and "(" not in value:
+        raise ValueError(f"a list needs brackets: write [{value}]")
     return () if value is None else (value,) if isinstance(value, str | int) else value
 
 
@@ -69,7 +71,7 @@ class Failure(Section):
 class Alerts(Section):
     """What is worth a page."""
 
-    min_change: float = Field(default=0.1, gt=0, le=100)
+    min_change: float = Field(default=0.1, gt=0, lt=10)  # 10 and up is a percentage written by mistake
     sensitivity: Literal["low", "normal", "high"] = "normal"
     direction: Literal["up", "down", "both"] = "up"
     accept_after_hours: float = Field(default=24, gt=0)
@@ -87,6 +89,7 @@ class Override(Alerts):
 
 class Monitor(Section):
     timestamp: Column | None = "timestamp"  # None: arrival time, or in a file the order of the rows
+    date: Column | None = None  # the day, where `timestamp` holds only the time of day
     id: Column | None = None
     by: Columns = Field(default=(), max_length=10)
     features: Columns = Field(default=(), max_length=200)
@@ -141,7 +144,12 @@ class Monitor(Section):
             yield "`targets.failure` is reserved for the `failure` key; give this target another name"
         numbers = {field for term in self.terms for field in term.numbers}
         inputs = numbers | {field for term in self.terms for field in term.categories}
-        for key, fields in (("features", inputs), ("by", set(self.by))):
+        if self.date and not self.timestamp:
+            yield "`date` needs `timestamp`, the time of day; a log with days alone names them there"
+        if self.timestamp in inputs.union(self.outcomes):
+            yield f"`{self.timestamp}` is the time, and cannot be a feature or a target too"
+        uses = {"features": inputs, "by": {*self.by}, "slices": {*self.slices}, "tenant": {self.tenant or ""}}
+        for key, fields in uses.items():
             if leaks := sorted(fields.intersection(self.outcomes)):
                 yield f"{listed(leaks)} is a target, and would explain itself; remove it from `{key}`"
         if unused := sorted(self.defaults.keys() - numbers):
@@ -176,7 +184,7 @@ class Monitor(Section):
             self.id,
             self.failure and self.failure.field,
         )
-        roles: dict[str, Role] = {self.timestamp: "time"} if self.timestamp else {}
+        roles: dict[str, Role] = {field: "time" for field in (self.timestamp, self.date) if field}
         roles.update((field, "feature") for term in self.terms for field in term.numbers)
         roles.update((target.field, "amount") for target in self.targets.values())
         roles.update((field, "text") for field in texts if field)
@@ -301,6 +309,8 @@ def _explain(error: ErrorDetails) -> str:
             if path[-1] in Alerts.model_fields and "alerts" in known:
                 mend = "it belongs under `alerts`"
             text = f"unknown key; {mend}"
+        case _ if path[-1:] == ("min_change",):
+            text = f"should be a fraction above 0 and below 10, such as 0.2 for 20%{found}"
         case "missing":
             choices = get_args(_section(path[:-1]).model_fields[str(path[-1])].annotation)
             text = "missing; add it" + (
@@ -314,6 +324,8 @@ def _explain(error: ErrorDetails) -> str:
             text = f"should be a mapping of `name: value`{found}"
         case "tuple_type":
             text = f"should be a list, such as [a, b]{found}"
+        case "string_type" if path[-1] == "timestamp" and isinstance(error["input"], list):
+            text = "should be one field; if the day has its own, name that in `date`"
         case "string_type":
             text = f"should be text{found}; put it in quotes"
         case "string_pattern_mismatch":

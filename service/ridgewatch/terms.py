@@ -19,7 +19,7 @@ FUNCTIONS = dict.fromkeys(("log", "log2", "log10", "log1p", "exp", "sqrt", "abs"
 }
 OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
-FORMULA = re.compile(r"[`{]|\w\(|\S\s*:\s*\S|\*|\s[+/-]\s")
+FORMULA = re.compile(r"[`{]|\w\(|\S\s*:\s*\S|\*|\w[+^]\w|\s[+/-]\s")
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ def parse(name: str) -> Term:
             "that holds a comma in quotes, and a column with brackets or colons in its name in backticks"
         ) from None
     bare = re.sub(r"`[^`]*`|\(.*\)|\{.*\}", "", name)
-    if len(terms) != 1 or re.search(r"[-+*/]", bare):
+    if len(terms) != 1 or re.search(r"[-+*/^]", bare):
         raise ValueError(
             f"`{name}` is not one term. List each feature by itself; write a product as a:b, arithmetic as "
-            "I(a - b), and a column with such signs in its name in backticks"
+            "I(a - b) or I(a ** 2), and a column with such signs in its name in backticks"
         )
     translation = _Translation(name)
     for text, method in factors:
@@ -138,6 +138,7 @@ class _Translation:
     def refusal(self, node: ast.expr) -> ValueError:
         part = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         return ValueError(
-            f"`{self.name}` cannot use `{part}` in this way: a term must depend on one request alone, so "
-            f"nothing that centres, scales or bins. Use C(column), I(arithmetic), {listed(FUNCTIONS)}"
+            f"`{self.name}` cannot use `{part}` in this way. A term is C(column), arithmetic (+ - * / **) in "
+            f"I(...), or one of {listed(FUNCTIONS)}: it depends on one request alone, so nothing that "
+            "centres, scales or bins. Put a column with brackets or signs in its name in backticks"
         )

@@ -3,9 +3,12 @@
 import json
 import random
 import time
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 import yaml
 
@@ -14,7 +17,7 @@ from ridgewatch.config import Config, parse
 from ridgewatch.ingest import files
 from ridgewatch.ingest.feeds import open_feeds
 from ridgewatch.ingest.propose import propose
-from tests.ingest.helpers import LATENCY, cli, ndjson, traffic
+from tests.ingest.helpers import LATENCY, cli, monitor, ndjson, post, read, traffic
 from tests.ingest.test_files import table
 from tests.servers import wait_for
 
@@ -191,3 +194,34 @@ def test_backfill_twice_and_check_against_the_daemon(start_daemon):
         "jobs: is new, and starts to learn",
     ]
     assert "does not define `jobs`" in daemon.cli("backfill", "log.csv", "--config", "new.yaml").stderr
+
+
+@pytest.mark.parametrize("day", ["%Y-%m-%d", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%d 00:00:00", "parquet"])
+@pytest.mark.parametrize("clock", ["%H:%M:%S", "%I:%M:%S %p"])
+def test_separate_columns_of_days_and_times_are_proposed_and_joined(tmp_path, day, clock):
+    events, path = traffic(60, step=2_003), tmp_path / "log"
+    moments = [datetime.fromtimestamp(event["timestamp"], UTC) for event in events]
+    log = pa.Table.from_pylist(events).drop_columns("timestamp")
+    if day == "parquet":
+        log = log.append_column("Date", [[m.date() for m in moments]])
+        pyarrow.parquet.write_table(log.append_column("Time", [[m.time() for m in moments]]), path)
+    else:
+        log = log.append_column("Date", [[m.strftime(day) for m in moments]])
+        pyarrow.csv.write_csv(log.append_column("Time", [[m.strftime(clock) for m in moments]]), path)
+    settings = propose(files.read_table(path)).settings
+    assert (settings["date"], settings["timestamp"]) == ("Date", "Time")
+    rows, _ = read(path, monitor(**settings))
+    assert [row["time"] for row in rows] == [event["timestamp"] for event in events]
+
+    rows, receipt = post([{"Time": "10:00:00", "latency_s": 1}], monitor(date="Date", timestamp="Time"))
+    assert (rows, "name that in `date`" in receipt.hint) == ([], True)
+
+
+def test_a_built_in_monitor_mentions_a_number_that_seems_misnamed(tmp_path, capsys):
+    path = tmp_path / "log"
+    path.write_bytes(ndjson(traffic(5)))
+    read(path)
+    assert not capsys.readouterr().out
+    path.write_bytes(ndjson(event | {"cache_read_tokens": 1} for event in traffic(5)))
+    read(path)
+    assert "no column `cached_tokens` (nearest: `cache_read_tokens`)" in capsys.readouterr().out

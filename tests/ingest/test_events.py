@@ -8,7 +8,7 @@ import pytest
 from ridgewatch.config import Config
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput
-from ridgewatch.ingest.limits import MAX_BODY, MAX_EVENTS, inflate
+from ridgewatch.ingest.limits import MAX_BODY, MAX_DEPTH, MAX_EVENTS, inflate
 from tests.ingest.helpers import GOOD, NOW, monitor, ndjson, post, traffic
 
 EVENTS = traffic(5)
@@ -249,6 +249,8 @@ def test_a_question_needs_no_target():
         (lambda: b"\x93\x01\x02\xff", 400, "send JSON"),
         (lambda: b'{"a":' * 100_000 + b"1" + b"}" * 100_000, 400, "nested too deeply"),
         (lambda: b"{}\n" * (MAX_EVENTS + 1), 413, "500,000 events"),
+        (lambda: b"{}\n" + b"x\n" * 2 * MAX_EVENTS, 413, "500,000 lines"),
+        (lambda: b'{"model": "%b"}' % (b"\xe9" * 10**6), 400, "not text in UTF-8"),
         (lambda: b"[" + b"{}," * 5_000_000, 413, "values"),
     ],
 )
@@ -256,6 +258,46 @@ def test_a_body_that_cannot_be_read_is_refused(make, status, message):
     with pytest.raises(BadInput, match=message) as caught:
         post(make())
     assert caught.value.status == status
+
+
+def nested(levels, inside=1):
+    return GOOD | {"extra": json.loads("[" * (levels - 1) + json.dumps(inside) + "]" * (levels - 1))}
+
+
+@pytest.mark.parametrize(
+    "inside", [1, math.nan, '\\"' + "[{" * MAX_DEPTH], ids=["quick", "forgiving", "text"]
+)
+def test_the_limit_of_nesting_is_exact(inside):
+    rows, receipt = post(
+        [GOOD | {"note": "]" * 99}, nested(MAX_DEPTH, inside), nested(MAX_DEPTH + 1, inside)]
+    )
+    assert (len(rows), [error.row for error in receipt.errors]) == (2, [2])
+    assert "within 500 levels" in receipt.errors[0].message
+    assert post(json.dumps([nested(MAX_DEPTH - 1, inside)]).encode())[1].accepted == 1
+    with pytest.raises(BadInput, match="nested too deeply"):
+        post(json.dumps([nested(MAX_DEPTH, inside)]).encode())
+
+
+def test_long_text_is_cut_before_it_is_read_and_never_becomes_a_good_value():
+    long = "1" + " " * 5_000 + "x"
+    definition = monitor(by=["model"], failure={"field": "error", "values": ["*"]})
+    rows, receipt = post(
+        [GOOD | {key: long} for key in ("model", "latency_s", "timestamp", "error")], definition
+    )
+    assert [error.reason for error in receipt.errors] == ["too_long", "bad_number", "bad_time"]
+    assert [row["y:failure"] for row in rows] == [1]
+
+
+def test_rows_that_are_kept_under_a_wrong_name_get_a_hint():
+    sizes = {"input_tokens": 1, "output_tokens": 1}
+    for event, hint in (
+        (sizes | {"modl": "a", "latency_s": 1}, "without `model`. Nearest fields: `modl`"),
+        (sizes | {"model": "a", "latency_ms": 1, "error": False}, "Nearest fields: `latency_ms`"),
+    ):
+        _, receipt = post([event] * 2)
+        assert (receipt.accepted, hint in receipt.hint) == (2, True)
+    assert post([GOOD, {"model": "a", "error": True}])[1].hint is None
+    assert post([{"model": "a", "error": True}])[1].hint is None
 
 
 def test_inflate():

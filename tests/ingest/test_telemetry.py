@@ -216,6 +216,13 @@ def test_refusals():
         *cases,
         (b'{"x":' * 99_999, otlp.JSON, 400),
         (empty_spans, otlp.PROTOBUF, 413),
+        (b'{"x":' * 501 + b"1" + b"}" * 501, otlp.JSON, 400),
+        (
+            b'{"resourceSpans":[{"scopeSpans":[{"spans":[%b{}]}]}]}' % (b"{}," * otlp.MAX_SPANS),
+            otlp.JSON,
+            413,
+        ),
+        (b'{"resourceSpans":[%b{}]}' % (b"{}," * otlp.MAX_SPANS), otlp.JSON, 413),
     ]:
         with pytest.raises(BadInput) as caught:
             otlp.decode(body, kind, READERS)

@@ -27,6 +27,7 @@ def check(
             f"{name}: watches {', '.join(monitor.target_names)}"
             + (f" for each {', '.join(monitor.by)}" if monitor.by else "")
             + (f", given {', '.join(monitor.features)}" if monitor.features else "")
+            + f"; pages from a change of {100 * monitor.alerts.min_change:g}%"
         )
     if url:
         with Remote(url) as remote:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SAMPLE = 100_000  # rows
 ORDER = (
     "timestamp",
+    "date",
     "time_unit",
     "date_order",
     "decimal",

@@ -1,12 +1,15 @@
-"""The forgiving JSON reader, for what the fast one refuses: NaN, broken lines, arrays too large to hold."""
+"""JSON: a quick reader, and a forgiving one for NaN, broken lines and arrays too large to hold."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+
 from ridgewatch.ingest.faults import BadInput
-from ridgewatch.ingest.limits import MAX_BODY, TOO_DEEP
+from ridgewatch.ingest.limits import MAX_BODY, MAX_DEPTH, TOO_DEEP, count_lines, fathom
 from ridgewatch.ingest.text import decoded, unmarked
 
 T = TypeVar("T")
@@ -22,6 +25,23 @@ class Broken(NamedTuple):
     why: str
 
 
+class Quick:
+    """Reads a flawless array or NDJSON as objects of one type, skipping the keys that it does not have."""
+
+    def __init__(self, kind: Any) -> None:
+        self.lines = msgspec.json.Decoder(kind).decode_lines
+        self.array = msgspec.json.Decoder(GenericAlias(list, kind)).decode
+
+    def read(self, body: bytes) -> list[Any] | None:
+        """None if the body has a flaw, and is one for `forgiving`."""
+        try:
+            items: list[Any] = self.array(body) if body[:64].lstrip().startswith(b"[") else self.lines(body)
+            fathom(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, BadInput):
+            return None
+        return items
+
+
 def stream(blocks: Iterable[str]) -> Iterator[Any]:
     """The values of concatenated JSON, and for a top-level array its items. Raises BadInput at a fault."""
     blocks = iter(blocks)
@@ -34,7 +54,7 @@ def stream(blocks: Iterable[str]) -> Iterator[Any]:
             continue
         if at < len(text):
             try:
-                value, at = DECODER.raw_decode(text, at)
+                value, end = DECODER.raw_decode(text, at)
             except json.JSONDecodeError as error:
                 line = f"line {lines + error.lineno}, " * (lines + error.lineno > 1)
                 fault = f"not JSON at {line}column {error.colno}: {error.msg.removesuffix(' at').lower()}"
@@ -43,6 +63,9 @@ def stream(blocks: Iterable[str]) -> Iterator[Any]:
             except RecursionError:
                 raise BadInput(TOO_DEEP) from None
             else:
+                if inside + text.count("{", at, end) + text.count("[", at, end) > MAX_DEPTH:
+                    fathom(b"[" * inside + text[at:end].encode())
+                at = end
                 yield value
                 continue
         # Reading at least as much again keeps the work linear for a value that spans many blocks.
@@ -82,6 +105,7 @@ def forgiving(body: bytes, consume: Callable[[Iterator[Any]], T], *, certain: bo
     except BadInput as error:
         if error.status != 400 or (ARRAY.match(text) and not certain):
             raise
+    count_lines(body)
     return consume(lines(text, certain=certain))
 
 

@@ -9,7 +9,7 @@ from ridgewatch.config import Monitor
 from ridgewatch.errors import listed
 from ridgewatch.ingest.delimited import Layout
 from ridgewatch.ingest.faults import BadInput, Receipt
-from ridgewatch.ingest.limits import MAX_EVENTS, too_large, weigh
+from ridgewatch.ingest.limits import MAX_EVENTS, count_lines, too_large, weigh
 from ridgewatch.ingest.names import match
 from ridgewatch.ingest.rows import Rows as Rows
 from ridgewatch.ingest.rows import Shape
@@ -51,8 +51,7 @@ class Reader:
         places = match(self.monitor.fields, layout.names)
         if not places.keys() & set(self.monitor.outcomes):
             return None
-        if max(text.count(b"\n"), text.count(b"\r")) > MAX_EVENTS + 100:
-            raise too_large(f"{MAX_EVENTS:,} events")
+        count_lines(text)
         chunk = layout.read(text[layout.start :], places)
         return Rows([], None, dict.fromkeys(layout.names), (chunk, self.validator.adapted(chunk)))
 

@@ -35,7 +35,9 @@ class Receipt(Struct, omit_defaults=True):
     rejected: int
     errors: list[Rejection]
     reasons: dict[str, int] = {}
-    hint: str | None = None  # why most rows were rejected; it holds no value or count, so it repeats exactly
+    hint: str | None = (
+        None  # what is wrong with most rows; with no value or count, so that it repeats exactly
+    )
 
     def add(self, later: "Receipt") -> None:
         """Takes in the receipt of the rows that follow."""
@@ -46,4 +48,3 @@ class Receipt(Struct, omit_defaults=True):
             self.reasons[reason] = self.reasons.get(reason, 0) + count
         self.accepted += later.accepted
         self.rejected += later.rejected
-        self.hint = (self.hint or later.hint) if self.rejected > self.accepted else None

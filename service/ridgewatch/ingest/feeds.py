@@ -87,7 +87,10 @@ def open_feeds(
         )
     feeds = [
         Feed(
-            name, Monitor.model_validate(monitor.model_dump() | {"timestamp": None}) if in_order else monitor
+            name,
+            Monitor.model_validate(monitor.model_dump() | {"timestamp": None, "date": None})
+            if in_order
+            else monitor,
         )
         for name, monitor in config.monitors.items()
         if only in (None, name)
@@ -131,8 +134,8 @@ def _takers(log: Log, feeds: list[Feed], config: Config, say: Callable[[str], No
             "\n  ".join(lines)
             + "\n`ridgewatch init FILE > ridgewatch.yaml` proposes a configuration." * standard
         )
-    for feed, grave, mild in () if standard else gaps:
-        if grave:
+    for feed, grave, mild in gaps:
+        if grave and not standard:
             say(f"{log.name}: not for {feed.name}: {grave[0]}")
         for sentence in () if grave else mild:
             say(f"{log.name}: {feed.name} goes without one field: {sentence}")

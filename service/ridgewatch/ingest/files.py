@@ -132,7 +132,7 @@ class Json(Log):
 
     def items(self) -> Iterator[Any]:
         if not self.by_line:
-            return documents.stream(codecs.iterdecode(self.blocks(), "utf-8", "replace"))
+            return documents.stream(codecs.iterdecode(self.blocks(), "utf-8", text.WINDOWS))
         lines = map(text.decoded, text.whole_lines(self.blocks()))
         return chain.from_iterable(documents.lines(block, certain=True) for block in lines)
 

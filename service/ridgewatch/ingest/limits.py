@@ -1,6 +1,9 @@
 """How much one body may hold."""
 
+import re
 import zlib
+
+import numpy as np
 
 from ridgewatch.ingest.faults import BadInput
 
@@ -11,7 +14,9 @@ MAX_MEMBERS = 32  # of concatenated gzip; senders write one
 MAX_TEXT = 1_024  # bytes in a text field that is kept
 MAX_NUMBER = 1e30  # beyond which sums of squares are at risk
 MAX_AHEAD = 300.0  # seconds that an event may be dated past its arrival
-TOO_DEEP = "the JSON is nested too deeply; keep it under 500 levels"
+MAX_DEPTH = 500  # of objects and arrays in JSON
+TOO_DEEP = f"the JSON is nested too deeply; keep it within {MAX_DEPTH} levels"
+STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -57,3 +62,27 @@ def weigh(body: bytes) -> None:
         separators = len(body) - len(body.translate(None, b",;|\t\n"))
         if 8 * containers + separators > MAX_VALUES:
             raise too_large(f"{MAX_VALUES:,} values")
+
+
+def count_lines(text: bytes) -> None:
+    """Refuses too many rows before the slow readers, which go line by line, have begun."""
+    if max(text.count(b"\n"), text.count(b"\r")) > MAX_EVENTS + 100:  # with room for titles
+        raise too_large(f"{MAX_EVENTS:,} lines")
+
+
+def fathom(json: bytes) -> None:
+    """Refuses well-formed JSON that is nested too deeply. Taking strings out is slow, so it is last."""
+    if len(json) > 2 * MAX_DEPTH and _depth(json) > MAX_DEPTH and _depth(STRING.sub(b"", json)) > MAX_DEPTH:
+        raise BadInput(TOO_DEEP)
+
+
+def _depth(text: bytes) -> int:
+    """The greatest excess of opening brackets in any stretch."""
+    data, level, deepest = np.frombuffer(text, np.int8), 0, 0
+    for start in range(0, len(data), 2**18):
+        folded = data[start : start + 2**18] | 0x20  # [ and ] become { and }, which lie on either side of |
+        levels = level + np.cumsum(ord("|") - folded.compress((folded == ord("{")) | (folded == ord("}"))))
+        if len(levels):
+            levels -= np.minimum.accumulate(np.minimum(levels, 0))
+            level, deepest = levels[-1], max(deepest, int(levels.max()))
+    return deepest

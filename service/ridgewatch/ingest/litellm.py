@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
-from types import GenericAlias
 from typing import Any, TypedDict
-
-import msgspec
 
 from ridgewatch.ingest import documents
 from ridgewatch.ingest.documents import dig
@@ -37,11 +34,11 @@ READ = (*IDENTITY, "model", "completionStartTime", "stream", "cache_hit", "respo
 
 
 @lru_cache(maxsize=16)
-def _record_type(shape: Shape) -> Any:
+def _reader(shape: Shape) -> documents.Quick:
     """Only these keys are decoded: prompts and responses are skipped, and never become objects."""
     paths = (*READ, *shape.keys, *(path.partition(".")[0] for paths in SOURCES.values() for path in paths))
     keys = [key for key in paths if shape.fast or key not in shape.keys]
-    return TypedDict("Record", dict.fromkeys(keys, Any), total=False)  # type: ignore[operator]
+    return documents.Quick(TypedDict("Record", dict.fromkeys(keys, Any), total=False))  # type: ignore[operator]
 
 
 def decode(body: bytes, readers: Mapping[str, Reader]) -> dict[str, Calls]:
@@ -50,13 +47,7 @@ def decode(body: bytes, readers: Mapping[str, Reader]) -> dict[str, Calls]:
         raise BadInput("LiteLLM's records go to the monitor `llm`, and none has that name")
     weigh(body)
     shape = readers["llm"].shape
-    kind = _record_type(shape)
-    try:
-        if body[:64].lstrip().startswith(b"["):
-            records = msgspec.json.decode(body, type=GenericAlias(list, kind))
-        else:
-            records = msgspec.json.Decoder(kind).decode_lines(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    if (records := _reader(shape).read(body)) is None:
         return documents.forgiving(body, lambda items: _calls(list(islice(items, MAX_EVENTS + 1)), shape))
     return _calls(records, shape)
 

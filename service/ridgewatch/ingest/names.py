@@ -25,11 +25,12 @@ def match(fields: Iterable[str], names: Sequence[str]) -> dict[str, int]:
 def lacking(monitor: Monitor, names: Sequence[str], *, lenient: bool) -> tuple[list[str], list[str]]:
     """Sentences on the absent fields: those that the monitor cannot do without, and the others.
 
-    For a `lenient` monitor, one of its `by` fields is enough.
+    For a `lenient` monitor, one of its `by` fields is enough, and of the others only the numbers that seem to
+    be there under another name are mentioned.
     """
     places = match(monitor.fields, names)
     spare = [name for at, name in enumerate(names) if name and at not in places.values()]
-    needed = {monitor.timestamp}
+    needed = {monitor.timestamp, monitor.date}
     needed.update(field for term in monitor.terms for field in (*term.categories, *term.numbers))
     needed -= monitor.defaults.keys()
     if not (lenient and places.keys() & set(monitor.by)):
@@ -45,10 +46,13 @@ def lacking(monitor: Monitor, names: Sequence[str], *, lenient: bool) -> tuple[l
             sentence = f"no column `{field}`" + (f" (nearest: {listed(near)})" if near else "")
             if field == monitor.timestamp:
                 sentence = (
-                    f"no time column: there is {sentence}. Name the right one with `timestamp:`, "
-                    "or take the rows in order with --in-order"
+                    f"no time column: there is {sentence}. Name the right one with `timestamp:` "
+                    "(and `date:`, if the day has its own), or take the rows in order with --in-order"
                 )
             elif field in needed and not near and monitor.fields[field] == "feature":
                 sentence += "; remove it from `features`, or give it a value in `defaults`"
-            (grave if field in needed else mild).append(sentence)
+            if field in needed:
+                grave.append(sentence)
+            elif not lenient or (near and monitor.fields[field] != "text"):
+                mild.append(sentence)
     return grave, mild

@@ -1,7 +1,6 @@
 """OTLP/HTTP traces: model calls go to the monitor `llm`, and HTTP server spans to `http`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,7 +11,7 @@ from ridgewatch.ingest import conventions, nesting, otlp_json
 from ridgewatch.ingest.conventions import Event
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput, Receipt
-from ridgewatch.ingest.limits import TOO_DEEP, too_large, weigh
+from ridgewatch.ingest.limits import TOO_DEEP, fathom, too_large, weigh
 from ridgewatch.ingest.repeats import Call, Calls
 from ridgewatch.ingest.rows import Rows, Shape
 
@@ -34,11 +33,13 @@ def decode(body: bytes, content_type: str | None, readers: Mapping[str, Reader])
     try:
         if _is_json(content_type):
             weigh(body)
-            return _read(decode_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}"), otlp_json.plain, shapes)
+            request = _counted(decode_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}"))
+            fathom(body)
+            return _read_json(request, shapes)
         if "protobuf" not in (content_type or "").lower():
             raise BadInput(f"Content-Type must be {PROTOBUF} or {JSON}", 415)
         _weigh_protobuf(body)
-        return _read(protocol.ExportTraceServiceRequest.FromString(body), _plain, shapes)
+        return _read(_counted(protocol.ExportTraceServiceRequest.FromString(body)), _plain, shapes)
     except (msgspec.DecodeError, DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"this is not an OTLP trace export: {error}") from None
     except RecursionError:
@@ -48,7 +49,7 @@ def decode(body: bytes, content_type: str | None, readers: Mapping[str, Reader])
 def convert(document: Any, shapes: Mapping[str, Shape]) -> dict[str, Calls]:
     """The same, for one export that was read from a file."""
     try:
-        return _read(msgspec.convert(document, otlp_json.Request), otlp_json.plain, shapes, limit=None)
+        return _read_json(msgspec.convert(document, otlp_json.Request), shapes)
     except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
         raise BadInput(f"this is not an OTLP trace export: {error}") from None
 
@@ -64,6 +65,23 @@ def _weigh_protobuf(body: bytes) -> None:
             raise too_large(f"{MAX_PARTS:,} spans and attributes")
 
 
+def _counted(request: Any) -> Any:
+    """Refuses too many spans; a resource or scope counts as one more."""
+    count = len(request.resource_spans)
+    for group in request.resource_spans if count <= MAX_SPANS else ():
+        count += len(scopes := group.scope_spans or ())
+        if count <= MAX_SPANS:
+            count += sum(len(scope.spans or ()) for scope in scopes)
+    if count > MAX_SPANS:
+        raise too_large(f"{MAX_SPANS:,} spans, scopes and resources")
+    return request
+
+
+def _read_json(request: otlp_json.Request, shapes: Mapping[str, Shape]) -> dict[str, Calls]:
+    request.tidy()
+    return _read(request, otlp_json.plain, shapes)
+
+
 def _plain(value: Any) -> Any:
     if found := value.int_value or value.string_value or value.double_value:
         return found
@@ -73,9 +91,7 @@ def _plain(value: Any) -> Any:
     return None if kind in (None, "string_value", "kvlist_value", "bytes_value") else getattr(value, kind)
 
 
-def _read(
-    request: Any, plain: Callable[[Any], Any], shapes: Mapping[str, Shape], limit: int | None = MAX_SPANS
-) -> dict[str, Calls]:
+def _read(request: Any, plain: Callable[[Any], Any], shapes: Mapping[str, Shape]) -> dict[str, Calls]:
     wanted = conventions.wanted(tuple(name for shape in shapes.values() for name in shape.fields)).get
 
     def fields(attributes: Sequence[Any]) -> Event:
@@ -89,12 +105,7 @@ def _read(
                     event[name] = value
         return event
 
-    if limit and len(request.resource_spans) > limit:
-        raise too_large(f"{limit:,} resources")
-    every = ((group, scope) for group in request.resource_spans for scope in group.scope_spans)
-    scopes = list(islice(every, limit and limit + 1))
-    if limit and sum(len(scope.spans) or 1 for _, scope in scopes) > limit:
-        raise too_large(f"{limit:,} spans")
+    scopes = ((group, scope) for group in request.resource_spans for scope in group.scope_spans)
     llm, http = shapes.get("llm"), shapes.get("http")
     named = any("span_name" in shape.fields for shape in shapes.values())
     spans: list[nesting.Span] = []

@@ -36,9 +36,6 @@ class KeyValue(Message):
 class Status(Message):
     code: int | str | None = 0
 
-    def __post_init__(self) -> None:
-        self.code = _enum(self.code)
-
 
 class Span(Message):
     trace_id: Any = ""
@@ -51,14 +48,14 @@ class Span(Message):
     attributes: list[KeyValue] | None = None
     status: Status | None = None
 
-    def __post_init__(self) -> None:
+    def tidy(self) -> None:
         self.trace_id, self.span_id = _id(self.trace_id), _id(self.span_id)
         self.parent_span_id = _id(self.parent_span_id)
         self.kind = _enum(self.kind)
         self.start_time_unix_nano = _time(self.start_time_unix_nano)
         self.end_time_unix_nano = _time(self.end_time_unix_nano)
         self.attributes = self.attributes or []
-        self.status = self.status or UNSET
+        self.status = Status(_enum(self.status.code) if self.status else 0)
 
 
 class Scope(Message):
@@ -68,9 +65,6 @@ class Scope(Message):
 class ScopeSpans(Message):
     scope: Scope | None = None
     spans: list[Span] | None = None
-
-    def __post_init__(self) -> None:
-        self.scope, self.spans = self.scope or Scope(), self.spans or []
 
 
 class Resource(Message):
@@ -83,8 +77,7 @@ class ResourceSpans(Message):
     instrumentation_library_spans: list[ScopeSpans] | None = None  # the name before OTLP 0.15
 
     def __post_init__(self) -> None:
-        self.resource = Resource((self.resource and self.resource.attributes) or [])
-        self.scope_spans = self.scope_spans or self.instrumentation_library_spans or []
+        self.scope_spans = self.scope_spans or self.instrumentation_library_spans
 
 
 class Request(Message):
@@ -93,6 +86,16 @@ class Request(Message):
 
     def __post_init__(self) -> None:
         self.resource_spans = self.resource_spans or self.batches or []
+
+    def tidy(self) -> None:
+        """Gives every part protobuf's types and defaults. It is slow beside decoding, so count first."""
+        for group in self.resource_spans or ():
+            group.resource = Resource((group.resource and group.resource.attributes) or [])
+            group.scope_spans = group.scope_spans or []
+            for scope in group.scope_spans:
+                scope.scope, scope.spans = scope.scope or Scope(), scope.spans or []
+                for span in scope.spans:
+                    span.tidy()
 
 
 def plain(value: AnyValue | None) -> Any:
@@ -130,6 +133,3 @@ def _id(text: Any) -> bytes:
     with suppress(ValueError):
         return b64decode(text) if text.endswith("=") else bytes.fromhex(text.zfill(len(text) + len(text) % 2))
     return text.encode(errors="replace")
-
-
-UNSET = Status()

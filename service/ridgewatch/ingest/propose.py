@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,7 @@ UNITS = {
     "s": "s|secs?|seconds",
 }
 CLOCK = "timestamp|time|datetime|date|ts|t|at|msec|epoch|created|start|started|when"
+TIME_OF_DAY = r"^\d\d?:\d\d"
 DURATION = "|".join(
     ("latency|duration|elapsed|took|time|rt|rtt|ttft|ttfb|delay|wait|runtime", *UNITS.values())
 )
@@ -48,6 +50,7 @@ FAILURES = {"error", "failure", "failed", "fail", "timeout", "exception"}
 class Column:
     name: str
     data: pa.Array
+    day: "Column | None" = None  # where the days in `data` came from
 
     @cached_property
     def words(self) -> str:
@@ -101,7 +104,7 @@ class _Proposer:
         self.failed: Mask = np.zeros(self.size, bool)
 
     def take(self, column: Column) -> str:
-        self.free = [other for other in self.free if other is not column]
+        self.free = [other for other in self.free if other.name != column.name]
         return column.name
 
     def choose(self, key: str, value: Any, reason: str) -> None:
@@ -136,9 +139,18 @@ class _Proposer:
                 self.result.guesses.append(f"`{column.name}` has numbers such as 1,234: check `decimal`.")
                 return
 
+    def joined(self) -> Iterator[Column]:
+        """Each column of times of day, put behind each column that could hold their days."""
+        for clock in self.free:
+            some = values.text(clock.data.drop_null()[:50])
+            if len(some) and values.matches(some, TIME_OF_DAY).mean() > 0.8:
+                for day in self.free:
+                    if day is not clock and (day.says("date|day") or day.numbers is None):
+                        yield Column(clock.name, times.joined(day.data, clock.data), day)
+
     def clock(self) -> None:
         found: list[tuple[int, bool, int, Column, dict[str, str | None]]] = []
-        for column in self.free:
+        for column in [*self.free, *self.joined()]:
             if column.says(CLOCK) or (column.numbers is None and not pa.types.is_boolean(column.data.type)):
                 habits = times.habits(column.data)
                 options = {key: value or "day_first" for key, value in habits.items()}
@@ -155,6 +167,8 @@ class _Proposer:
             return
         *_, column, habits = max(found)
         self.choose("timestamp", self.take(column), "times without an offset are UTC")
+        if column.day:
+            self.choose("date", self.take(column.day), f"the day of {column.name}")
         if habits.get("date_order", "") is None:
             self.choose("date_order", None, "the dates could be either: write day_first or month_first")
             self.result.guesses.append(

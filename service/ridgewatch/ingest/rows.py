@@ -70,23 +70,16 @@ class Shape:
             gc=False,
         )
         self.many: Any = GenericAlias(list, self.row)
-        self.decode_lines = msgspec.json.Decoder(self.row).decode_lines
-        self.decode_array = msgspec.json.Decoder(self.many).decode
+        self.quick = documents.Quick(self.row)
         self.clock = next((name for name, role in fields.items() if role == "time"), "timestamp")
         self.loosely = {loose(name): name for name in fields}
         self.spellings = [(key := f'"{name}"'.encode(), key.translate(LOOSE)) for name in fields]
 
     def decode(self, body: bytes, *, certain: bool = False) -> Rows:
         """Any JSON of events. If it is `certain` to be NDJSON, no line spoils another."""
-        if self.fast:
-            try:
-                array = body[:64].lstrip().startswith(b"[")
-                events = self.decode_array(body) if array else self.decode_lines(body)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                pass
-            else:
-                if not events or not self._respelt(events[0], body[:HEAD]):
-                    return Rows(events, None, body)
+        events = self.quick.read(body) if self.fast else None
+        if events is not None and not (events and self._respelt(events[0], body[:HEAD])):
+            return Rows(events, None, body)
         return documents.forgiving(body, self.gather, certain=certain)
 
     def _respelt(self, event: Any, head: bytes) -> bool:
@@ -108,7 +101,7 @@ class Shape:
                     part[index] = {}
             sample = sample or next(filter(None, part), None)
             keys = islice(set().union(*part) - self.fields.keys(), 1_000)
-            respelt = {key: name for key in keys if (name := self.loosely.get(loose(key)))}
+            respelt = {key: name for key in keys if (name := self.loosely.get(loose(key[:HEAD])))}
             for item in part if respelt else ():
                 for key in sorted(item.keys() & respelt.keys()):
                     item.setdefault(respelt[key], item[key])

@@ -3,14 +3,24 @@
 import codecs
 import json
 from collections.abc import Iterable, Iterator
+from encodings.cp1252 import decoding_table
 from itertools import chain
+from typing import Any
 
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
 
-MAX_STRAYS = 5_000_000  # bytes that are not UTF-8; each is slow to recode
-# What a byte that is not UTF-8 means to a spreadsheet on Windows, by its surrogate escape.
-WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+MAX_STRAYS = 500_000  # bytes that are not UTF-8, in one body or block; each is slow to recode
+WINDOWS = "ridgewatch.windows"  # reads such a byte as a spreadsheet on Windows means it
+
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    return codecs.charmap_decode(error.object[error.start : error.end], "replace", decoding_table)[
+        0
+    ], error.end
+
+
+codecs.register_error(WINDOWS, _as_windows)
 
 
 def unmarked(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -24,12 +34,9 @@ def unmarked(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def decoded(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        if len(data) - len(data.decode(errors="ignore").encode()) > MAX_STRAYS:
-            raise BadInput("this is not text in UTF-8") from None
-        return data.decode(errors="surrogateescape").translate(WINDOWS)
+    if not data.isascii() and len(data) - len(data.decode(errors="ignore").encode()) > MAX_STRAYS:
+        raise BadInput("this is not text in UTF-8")
+    return data.decode(errors=WINDOWS)
 
 
 def whole_lines(blocks: Iterable[bytes], *, quoted: bool = False) -> Iterator[bytes]:

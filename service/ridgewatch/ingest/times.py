@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -21,6 +22,19 @@ CLOCK = (
     r"^(?P<day>.*?\D)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?(?P<zone>\D.*)?$"
 )
 DAY_OR_MONTH = r"^(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d\d"
+
+
+def column_of(columns: Mapping[str, pa.Array], monitor: Monitor) -> pa.Array | None:
+    """The monitor's times, with their days if those have a column of their own."""
+    clock, day = (columns.get(name) if name else None for name in (monitor.timestamp, monitor.date))
+    return clock if clock is None or day is None else joined(day, clock)
+
+
+def joined(day: pa.Array, clock: pa.Array) -> pa.Array:
+    """A spreadsheet or Parquet may give a day its midnight. Without its day, a time stays, to be rejected."""
+    day, clock = (values.without(values.text(part), values.BLANKS) for part in (day, clock))
+    day = pc.replace_substring_regex(day, r"[T ]00:00(:00(\.0+)?)?Z?$", "")
+    return pc.coalesce(pc.binary_join_element_wise(day, clock, " "), clock)
 
 
 def seconds(column: pa.Array, monitor: Monitor) -> Numbers:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ridgewatch.config import PER_SECOND, Monitor
+from ridgewatch.config import PER_SECOND, Monitor, Role
 from ridgewatch.engine.batch import schema
 from ridgewatch.errors import listed, nearest
 from ridgewatch.ingest import times, values
@@ -21,8 +21,9 @@ NUMBER_HELP = "is not a finite number"
 COMMA_HELP = "could have a decimal comma or a thousands comma; set `decimal: comma` or `decimal: point`"
 TIME_HELP = (
     "is not a time. Use ISO 8601 or an epoch time; for other counts set `time_unit`, and for dates such as "
-    "01/02/2026 `date_order`"
+    "01/02/2026 `date_order`. If the day has a column of its own, name that in `date`"
 )
+_nearest = lru_cache(maxsize=256)(nearest)  # a sender repeats its mistake in every body
 
 
 @dataclass
@@ -32,6 +33,9 @@ class Chunk:
     columns: dict[str, pa.Array]
     size: int
     broken: Mapping[int, str] = field(default_factory=dict)  # rows that could not be read, and why
+
+    def __post_init__(self) -> None:
+        self.columns = {name: values.clipped(column, MAX_TEXT) for name, column in self.columns.items()}
 
 
 class Problem(NamedTuple):
@@ -44,9 +48,10 @@ class Problem(NamedTuple):
 class Verdicts:
     """The first problem of each row of a chunk."""
 
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
+    def __init__(self, chunk: Chunk, fields: Mapping[str, Role]) -> None:
+        self.chunk, self.fields = chunk, fields
         self.problems: list[Problem] = []
+        self.doubts: list[tuple[Mask, tuple[str, ...]]] = []  # rows that are kept without all these fields
         self.codes = np.zeros(chunk.size, np.int16)  # 0, or 1 + the index of the problem
 
     def reject(self, rows: Mask | None, problem: Problem) -> None:
@@ -57,7 +62,7 @@ class Verdicts:
     def receipt(self, start: int, stop: int, names: Callable[[], Iterable[str]]) -> Receipt:
         """The receipt of some rows; `names` gives the fields that their source really has."""
         if not self.problems or not (codes := self.codes[start:stop]).any():
-            return Receipt(stop - start, 0, [])
+            return Receipt(stop - start, 0, [], hint=self._doubt(start, stop, names) if self.doubts else None)
         rows = np.flatnonzero(codes)
         counts = np.bincount(codes[rows], minlength=len(self.problems) + 1)[1:].tolist()
         receipt = Receipt(stop - start - len(rows), len(rows), [])
@@ -77,16 +82,32 @@ class Verdicts:
             commonest = counts.index(max(counts))
             cause = self._sentence(self.problems[commonest], sentences[commonest + 1], None)
             receipt.hint = f"Most events were rejected: {cause}"
+        elif self.doubts:
+            receipt.hint = self._doubt(start, stop, names)
         return receipt
 
-    def _suggestion(self, problem: Problem, real: Iterable[str]) -> str:
-        if not (wanted := set(problem.absent) - set(real)):
-            return ""
-        spare = sorted(set(real) - self.chunk.columns.keys())[:500]
-        near = dict.fromkeys(name for absent in sorted(wanted) for name in nearest(absent, spare))
-        return (
-            f". Nearest fields: {listed(near)}" if near else f". Unused fields: {listed(spare)}" * bool(spare)
+    def _doubt(self, start: int, stop: int, names: Callable[[], Iterable[str]]) -> str | None:
+        """A misspelt name need not cost a row, and would then go unnoticed."""
+        for rows, absent in self.doubts:
+            if stop > start and rows[start:stop].all() and (near := self._near(absent, set(names()))):
+                return f"Events were kept without {listed(absent)}. Nearest fields: {listed(near)}"
+        return None
+
+    def _spare(self, real: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(name[:100] for name in set(real) - self.fields.keys())[:500])
+
+    def _near(self, absent: Iterable[str], real: Iterable[str]) -> list[str]:
+        spare = self._spare(real)
+        return list(
+            dict.fromkeys(name for lost in sorted(set(absent) - set(real)) for name in _nearest(lost, spare))
         )
+
+    def _suggestion(self, problem: Problem, real: Iterable[str]) -> str:
+        if set(problem.absent) <= set(real):
+            return ""
+        if near := self._near(problem.absent, real):
+            return f". Nearest fields: {listed(near)}"
+        return f". Unused fields: {listed(spare)}" if (spare := self._spare(real)) else ""
 
     def _sentence(self, problem: Problem, text: str, row: int | None) -> str:
         if problem.field is None or len(problem.absent) > 1:
@@ -125,9 +146,8 @@ class Validator:
     def adapted(self, chunk: Chunk) -> "Validator":
         """A validator with the ways of writing dates and numbers that a whole table shows."""
         monitor, columns = self.monitor, chunk.columns
-        found = (
-            times.habits(columns[monitor.timestamp]) if monitor.timestamp in columns and chunk.size else {}
-        )
+        clock = times.column_of(columns, monitor)
+        found = times.habits(clock) if clock is not None and chunk.size else {}
         numeric = {
             name: columns[name] for name in columns if monitor.fields.get(name) in ("amount", "feature")
         }
@@ -140,9 +160,10 @@ class Validator:
             )
         found = {key: value for key, value in found.items() if getattr(monitor, key) is None}
         if found.get("date_order", "") is None:
-            example = columns[str(monitor.timestamp)].drop_null()[0].as_py()
+            name = str(monitor.date or monitor.timestamp)
+            example = columns[name].drop_null()[0].as_py()
             raise BadInput(
-                f"`{monitor.timestamp}` holds dates such as {example!r:.60}, which could have the day or "
+                f"`{name}` holds dates such as {example!r:.60}, which could have the day or "
                 "the month first; add `date_order: day_first` or `date_order: month_first` to the monitor"
             )
         return Validator(monitor.model_copy(update=found)) if found else self
@@ -153,7 +174,7 @@ class _Pass:
 
     def __init__(self, monitor: Monitor, chunk: Chunk) -> None:
         self.monitor, self.raw, self.size = monitor, chunk.columns, chunk.size
-        self.verdicts = Verdicts(chunk)
+        self.verdicts = Verdicts(chunk, monitor.fields)
         self.reject = self.verdicts.reject
 
     @cached_property
@@ -192,6 +213,8 @@ class _Pass:
         if targets and not asking:
             self.demand_outcome([target.missing for target in targets.values()])
 
+        if monitor.by and not any(name in self.raw for name in monitor.by):
+            self.verdicts.doubts.append((np.ones(self.size, bool), monitor.by))
         out.update({f"by:{name}": self.label(name, "") for name in monitor.by})
         out.update({f"slice:{name}": self.label(name, None) for name in monitor.slices})
         out.update(
@@ -204,8 +227,8 @@ class _Pass:
         return out
 
     def time(self, now: float, dated: bool) -> Floats:
-        name = self.monitor.timestamp
-        found, missing = times.seconds(self.raw[name], self.monitor) if name in self.raw else self.nothing
+        name, clock = self.monitor.timestamp, times.column_of(self.raw, self.monitor)
+        found, missing = self.nothing if clock is None else times.seconds(clock, self.monitor)
         if missing is not None:
             if dated and name:
                 self.reject(missing, Problem(name, "missing", "is missing", (name,)))
@@ -265,6 +288,7 @@ class _Pass:
         if len(masks) < len(missing):
             return
         if (failure := self.monitor.failure) and failure.field in self.raw:
+            self.verdicts.doubts.append((np.logical_and.reduce(masks), self.monitor.outcomes[:-1]))
             masks.append(values.mask(self.raw[failure.field].is_null()))
         fields = self.monitor.outcomes
         text = f"no target has a value: {listed(fields)} are all missing" if len(fields) > 1 else "is missing"
@@ -276,18 +300,14 @@ class _Pass:
             return pa.nulls(self.size, pa.string()) if blank is None else pa.repeat(blank, self.size)
         column = values.text(self.raw[name])
         if self.size and not _is_plain(column):
-            sizes = pc.binary_length(column)
             self.reject(
-                values.mask(pc.greater(sizes, MAX_TEXT)),
+                values.mask(pc.greater(pc.binary_length(column), MAX_TEXT)),
                 Problem(name, "too_long", f"is over {MAX_TEXT:,} bytes long"),
             )
             self.reject(
                 values.mask(pc.match_substring(column, "\0")), Problem(name, "bad_value", "is not plain text")
             )
-            column = values.without(
-                pc.if_else(pc.greater(sizes, MAX_TEXT), None, column), values.BLANKS, values.PADDING
-            )
-            column = values.composed(column)
+            column = values.composed(values.without(column, values.BLANKS, values.PADDING))
         return column.fill_null(blank) if blank is not None and column.null_count else column
 
 

@@ -52,6 +52,17 @@ def is_text(column: pa.Array) -> bool:
     return bool(column.type == pa.string())
 
 
+def clipped(column: pa.Array, size: int) -> pa.Array:
+    """Text over `size` bytes stays over it, but short, so that nothing later is slow on it."""
+    if column.get_total_buffer_size() <= size or not is_text(column):
+        return column
+    if not (long := pc.greater(pc.binary_length(column), size)).true_count:
+        return column
+    return pc.if_else(
+        long, pc.binary_join_element_wise(pc.utf8_slice_codeunits(column, 0, size), "…", ""), column
+    )
+
+
 def each_distinct(column: pa.Array, read: Callable[[str], float]) -> Floats:
     """Applies a slow function once to each distinct text; a null gives NaN."""
     encoded = column.dictionary_encode(null_encoding="encode")
