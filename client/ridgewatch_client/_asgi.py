@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from time import perf_counter
 from typing import Any
 
-from ridgewatch_client._client import Client
+from ridgewatch_client._client import EXIT_WAIT, Client
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -81,7 +81,7 @@ class Middleware:
 
         async def flush_then_send(message: Message) -> None:
             if message["type"].startswith("lifespan.shutdown"):
-                self.client.flush(2.0)
+                self.client.flush(EXIT_WAIT)
             await send(message)
 
         return flush_then_send

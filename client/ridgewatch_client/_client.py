@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import random
+import sys
 import threading
 import time
 import uuid
@@ -20,8 +21,11 @@ Event = dict[str, Any]
 RETRIED = {408, 429, 500, 502, 503, 504}
 SCHEMES = {"http": (http.client.HTTPConnection, 80), "https": (http.client.HTTPSConnection, 443)}
 MAX_WARNINGS = 100
+EXIT_WAIT = 2.0  # seconds, for all clients together
+IDLE = 30.0  # seconds without an event, after which the thread ends until the next one
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_worker = 0  # the process that has its finalizer
 
 
 class Stats(NamedTuple):
@@ -91,6 +95,7 @@ class Client:
             self._wake.set()
 
     def _start(self) -> None:
+        _close_with_worker()
         self._thread = threading.Thread(target=self._run, name="ridgewatch-client", daemon=True)
         try:
             self._thread.start()
@@ -116,13 +121,21 @@ class Client:
             goal = self._recorded
             return self._changed.wait_for(lambda: self._settled >= goal, timeout)
 
-    def close(self, timeout: float = 2.0) -> None:
+    def close(self, timeout: float = EXIT_WAIT) -> None:
         """Flushes, retrying nothing, and stops. It runs by itself when the program exits."""
         if not self._closed:
-            self._closed = True
-            self.flush(timeout)
-            if lost := self.stats.dropped + self.stats.pending:
-                log.warning("%d events did not reach ridgewatch", lost)
+            self._stop()
+            self._drain(timeout)
+
+    def _stop(self) -> None:
+        self._closed = True
+        self.flush(0)
+
+    def _drain(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._settled >= self._recorded, timeout)
+        if lost := self.stats.dropped + self.stats.pending:
+            log.warning("ridgewatch: %d events were not delivered", lost)
 
     def __enter__(self) -> Self:
         return self
@@ -131,10 +144,15 @@ class Client:
         self.close()
 
     def _run(self) -> None:
-        while self._queue or not self._closed:
+        active = time.monotonic()
+        while True:
             if not self._closed:
                 self._wake.wait(self._interval)
                 self._wake.clear()
+            with self._changed:
+                if not self._queue and (self._closed or time.monotonic() > active + IDLE):
+                    self._thread = None  # it would keep a client that nobody uses alive
+                    return
             # Only what waits now: a steady trickle must not keep this posting small batches.
             for _ in range(-(-len(self._queue) // self._batch_size)):
                 batches: dict[str, list[Event]] = {}
@@ -143,6 +161,7 @@ class Client:
                     batches.setdefault(str(monitor), []).append(event)
                 for monitor, events in batches.items():
                     self._settle(monitor, events)
+                active = time.monotonic()
             if len(self._queue) >= self._batch_size:
                 self._wake.set()
             if self._overflow:
@@ -190,6 +209,8 @@ class Client:
                             f"{monitor} rejected an event: {fault['field']}, {fault['reason']}",
                             fault["message"],
                         )
+                    if hint := receipt.get("hint"):
+                        self._warn(f"{monitor}: {hint}")
                     return int(receipt["accepted"]), int(receipt["rejected"])
                 self._warn(
                     f"the daemon answered {status} for {monitor}", answer[:300].decode(errors="replace")
@@ -228,8 +249,21 @@ def _plain(value: Any) -> Any:
 
 @atexit.register
 def _close_all() -> None:
-    for client in list(_clients):
-        client.close()
+    clients = [client for client in list(_clients) if not client._closed]
+    deadline = time.monotonic() + EXIT_WAIT
+    for client in clients:
+        client._stop()
+    for client in clients:
+        client._drain(deadline - time.monotonic())
+
+
+def _close_with_worker() -> None:
+    """A worker of `multiprocessing` runs no exit handlers but that module's own finalizers."""
+    global _worker
+    module = sys.modules.get("multiprocessing.util")
+    if module and _worker != os.getpid() and module.process.parent_process():
+        _worker = os.getpid()
+        module.Finalize(None, _close_all, exitpriority=0)
 
 
 def _reset_all() -> None:

@@ -16,7 +16,7 @@ import pytest
 from fastapi import BackgroundTasks, FastAPI, Request
 from fastapi.responses import StreamingResponse
 
-from ridgewatch_client import Client, Middleware, Stats
+from ridgewatch_client import Client, Middleware, Stats, _client
 from tests.servers import free_port, wait_for
 
 SOURCE = Path(__file__).resolve().parents[2] / "client"
@@ -163,3 +163,39 @@ def test_the_host_serves_while_the_daemon_is_down_and_drops_are_counted(hung):
         assert client.stats.dropped + client.stats.pending == 100
         client.close(timeout=0)
     wait_for(lambda: client.stats.dropped == 100)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_multiprocessing_worker_flushes_as_it_ends(stub, tmp_path, method):
+    (script := tmp_path / "work.py").write_text(
+        "import multiprocessing, ridgewatch_client\n"
+        "client = ridgewatch_client.Client(interval=600)\n"
+        "def work(): client.record('m', who='worker')\n"
+        "if __name__ == '__main__':\n"
+        "    client.record('m', who='parent')\n"
+        f"    multiprocessing.get_context({method!r}).Process(target=work).start()\n"
+    )
+    env = {"RIDGEWATCH_URL": stub.url, "PYTHONPATH": str(SOURCE)}
+    subprocess.run([sys.executable, "-S", script], env=env, check=True)
+    assert sorted(event["who"] for _, events in stub.posts for event in events) == ["parent", "worker"]
+
+
+def test_at_exit_a_hung_client_does_not_hold_up_the_others(stub, monkeypatch):
+    monkeypatch.setattr(_client, "EXIT_WAIT", 0.0)
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        clients = [Client(url, interval=600) for url in (f"127.0.0.1:{hung.getsockname()[1]}", stub.url)]
+        monkeypatch.setattr(_client, "_clients", clients)
+        for client in clients:
+            client.record("m", n=1)
+        _client._close_all()
+        wait_for(lambda: clients[1].stats.sent == 1)
+        assert clients[0].stats.pending == 1
+
+
+def test_an_idle_thread_ends_and_the_next_event_starts_another(stub, monkeypatch):
+    monkeypatch.setattr(_client, "IDLE", 0.0)
+    with Client(stub.url, interval=0.001) as client:
+        for count in (1, 2):
+            client.record("m", n=count)
+            wait_for(lambda: client._thread is None)
+            assert client.stats == Stats(sent=count, rejected=0, dropped=0, pending=0)
