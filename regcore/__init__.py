@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ._hypotheses import adjust_p as adjust_p
     from ._lasso import elastic_net as elastic_net
     from ._lasso import elastic_net_cv as elastic_net_cv
+    from ._lasso import elastic_net_path as elastic_net_path
     from ._lasso import lasso as lasso
     from ._lasso import lasso_cv as lasso_cv
     from ._lasso import lasso_path as lasso_path
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from ._moments import group_sums as group_sums
     from ._ols import OLSFit as OLSFit
     from ._ols import ols as ols
+    from ._ols import wls as wls
     from ._online import IncrementalLogistic as IncrementalLogistic
     from ._online import logistic_moments as logistic_moments
     from ._online import working_response as working_response
@@ -61,11 +63,11 @@ _EXPORTS = {
     "_fit": ("Fit",),
     "_huber": ("HuberFit", "huber"),
     "_hypotheses": ("Hypothesis", "adjust_p"),
-    "_lasso": ("elastic_net", "elastic_net_cv", "lasso", "lasso_cv", "lasso_path"),
+    "_lasso": ("elastic_net", "elastic_net_cv", "elastic_net_path", "lasso", "lasso_cv", "lasso_path"),
     "_linear": ("LinearFit",),
     "_logistic": ("LogisticFit", "logistic"),
     "_moments": ("Moments", "group_sums"),
-    "_ols": ("OLSFit", "ols"),
+    "_ols": ("OLSFit", "ols", "wls"),
     "_online": ("IncrementalLogistic", "logistic_moments", "working_response"),
     "_penalised": ("Path", "PenalisedFit"),
     "_report": ("Report",),

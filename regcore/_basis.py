@@ -10,7 +10,7 @@ import numpy as np
 from ._data import Data
 from ._errors import RankWarning, listed, warn
 from ._input import Terms
-from ._root import GRAM_LIMIT, Root, triangle
+from ._root import GRAM_LIMIT, Root, cholesky, triangle
 from ._types import Array, Mask
 
 
@@ -79,7 +79,13 @@ class Basis:
         R, noise = root.R, root.noise[:-1]
         k, first = len(noise), int(not root.terms.intercept)
         if penalty is not None:
-            R = triangle(np.vstack([R, np.sqrt(penalty)[:, None] * np.eye(k, k + 1)]))
+            R = np.vstack([R, np.sqrt(penalty)[:, None] * np.eye(k, k + 1)])
+            gram = R.T @ R
+            if not first and (factors := cholesky(gram[:k, :k])):
+                return cls(
+                    factors[1], np.ones(k, dtype=bool), np.empty((k, 0)), gram[k, :k] @ factors[1], factors[2]
+                )
+            R = triangle(R)
         elif not first and root.inverse is not None and (noise @ np.abs(root.inverse)).max() < 1:
             return cls(root.inverse, np.ones(k, dtype=bool), np.empty((k, 0)), R[:k, -1], root.inflation)
         Q, T, kept, aliases = _eliminate(R[:, :-1], noise, range(first, k))
@@ -117,5 +123,22 @@ def warn_redundant(kept: Mask | None, terms: Terms) -> None:
             RankWarning(
                 f"the data cannot identify the coefficient of {listed(redundant(kept, terms))}, which is "
                 "NaN: the column is constant or a combination of earlier ones. Drop it, or use ridge."
+            )
+        )
+
+
+def warn_undetermined(basis: Basis, root: Root, Z: Array) -> None:
+    """Warn of new rows, less the origin, whose prediction depends on a coefficient that is NaN."""
+    slack = (1e-6 * root.lengths[:-1] + 10 * root.noise[:-1]) / np.sqrt(root.weight)
+    limits = project(np.abs(basis.aliases) * 1e-6, abs(Z)) + (slack @ np.abs(basis.aliases))[:, None]
+    broken = np.abs(project(basis.aliases, Z)) > limits
+    if broken.any():
+        names = [
+            name for name, rows in zip(redundant(basis.kept, root.terms), broken, strict=True) if rows.any()
+        ]
+        warn(
+            RankWarning(
+                f"the data do not determine {broken.any(axis=0).sum():,} of {Z.shape[0]:,} "
+                f"predictions, which take the unknown coefficient of {listed(names)} to be 0"
             )
         )

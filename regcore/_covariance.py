@@ -23,6 +23,7 @@ from ._input import label_codes
 from ._types import Array, Cov, Index
 
 _KINDS = get_args(Cov)
+_SPELLINGS = {kind.lower(): kind for kind in _KINDS}
 # A row whose leverage is this close to 1 has a residual of zero, whatever its noise.
 PINNED = 1e-9
 
@@ -60,6 +61,7 @@ class Estimator:
     @classmethod
     def of(cls, data: Data, cov: str, groups: Any, lags: int | None) -> Estimator:
         """Check the `cov`, `groups` and `lags` arguments of a model."""
+        cov = _SPELLINGS.get(str(cov).lower(), cov)
         if cov not in _KINDS:
             raise ValueError(f"cov must be one of {', '.join(_KINDS)}, not {cov!r}")
         if (groups is None) == (cov == "cluster"):

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ._input import Encoded, Terms, is_sparse, matrix, require_aligned, require_finite, vector
+from ._input import (
+    Encoded,
+    Terms,
+    as_frame,
+    is_sparse,
+    labels_of,
+    matrix,
+    require_aligned,
+    require_finite,
+    vector,
+)
 from ._types import Array, Index, frozen
 
 # 256 KB of doubles: a block and its weighted copy stay in a core's L2 cache.
@@ -67,20 +77,21 @@ class Data:
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any = None, intercept: bool = True) -> Data:
         """Check the arguments of a model. Solvers call `refuse_not_finite` if their sums show a need."""
+        if not isinstance(intercept, int | np.bool_):
+            raise ValueError("intercept must be True or False; pass weights and cov by keyword")
+        X, intercept = as_frame(X) if isinstance(X, Mapping) else X, bool(intercept)
         require_aligned(X, y, weights)
         rows = kept = w = None
         if isinstance(X, Encoded):
             X, terms, rows = X.values, X.terms, X.rows
         else:
-            labels = X.columns if hasattr(X, "columns") else [X.name] if getattr(X, "name", None) else None
-            X, response = X if _is_large_array(X) else matrix(X), str(getattr(y, "name", None) or "y")
+            labels, response = labels_of(X), (labels_of(y) or ("y",))[0]
+            X = X if _is_large_array(X) else matrix(X)
             X = X.reshape(-1, 1) if X.ndim < 2 else X
             if labels is None:
                 terms = Terms.numbered(X.shape[1], intercept, response)
-            elif len(set(labels)) < len(labels):
-                terms = Terms(tuple(map(str, labels)), intercept, response)
             else:
-                terms = Terms(tuple(map(str, labels)), intercept, response, labelled=True)
+                terms = Terms(labels, intercept, response, labelled=len(set(labels)) == len(labels))
         given, p = X.shape
         y = vector(y, "y", given)
         if weights is not None:
@@ -151,7 +162,9 @@ class Data:
         )
 
     def dense(self) -> Array:
-        """X − origin, whole."""
+        """X − origin, whole. It may be the caller's X, so it must not be written to."""
+        if self._as_stored and not is_sparse(self.X):
+            return np.asarray(self.X)
         shifted: Array = (self.X.toarray() if is_sparse(self.X) else self.X) - self.origin
         return shifted
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import builtins
-import difflib
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,32 +16,21 @@ import pandas as pd
 from formulaic import Formula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.materializers import PandasMaterializer
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.constraints import LinearConstraints
 
 from ._errors import listed
-from ._input import Encoded, Terms, require_aligned
-from ._types import Array, Index
+from ._input import Encoded, Terms, as_frame
+from ._table import per_row_options, plain, require_columns, require_real_categories, usable_rows
+from ._types import Array
 
-# A text column used by mistake, such as an id, would otherwise fill memory with its dummies.
-_MOST_LEVELS = 2000
-_PER_ROW = ("weights", "groups", "folds")
+_BY_ROW = re.compile(r"(?:C|log|log1p|log2|log10|sqrt|exp|center|scale)\(\w+\)")
 _QUOTED = re.compile(r"`([^`]*)`|\bQ\(['\"](.*?)['\"]\)")
 
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-def _require_columns(names: Iterable[str], frame: pd.DataFrame) -> None:
-    columns = [str(column) for column in frame.columns]
-    for name in names:
-        if columns.count(name) > 1:
-            raise ValueError(f"there are {columns.count(name)} columns called {name}")
-        if name not in columns:
-            close = difflib.get_close_matches(name, columns, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the columns are {listed(columns, 30)}"
-            raise ValueError(f"there is no column {name}; {hint}")
 
 
 def _reads(terms: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> dict[str, set[str]]:
@@ -65,32 +54,6 @@ def _reads(terms: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> dict[
                 use = "arithmetic" if not factor.expr.startswith("C(") else "inside"
                 uses.setdefault(name, set()).add("category" if factor.expr == f"C({name})" else use)
     return uses
-
-
-def _seconds(column: pd.Series[Any]) -> Array:
-    """Durations in seconds, and times in seconds since 1970, UTC unless they say otherwise."""
-    if column.dtype.kind == "M":
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return np.asarray(column.to_numpy() / np.timedelta64(1, "s"), dtype=float)
-
-
-def _plain(frame: pd.DataFrame, uses: Mapping[str, set[str]]) -> pd.DataFrame:
-    """The used columns, in the types that formulaic handles correctly."""
-    columns: dict[str, Any] = {}
-    for name, use in uses.items():
-        column = frame[name].infer_objects()
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            columns[name] = column.cat.remove_unused_categories().array
-        elif column.dtype.kind in "mM":
-            columns[name] = _seconds(column) if use == {"plain"} else column.array
-        elif column.dtype.kind not in "biuf":
-            columns[name] = pd.Series(column.to_numpy(object, na_value=np.nan), dtype=object)
-        elif column.hasnans or (column.dtype.kind in "iu" and "arithmetic" in use):
-            # A power of an integer column would overflow silently.
-            columns[name] = column.to_numpy(float, na_value=np.nan)
-        else:
-            columns[name] = column.to_numpy(float if use == {"plain"} else None)
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
 
 
 def _evaluated(formula: Any, table: pd.DataFrame, context: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -135,13 +98,65 @@ class _FormulaTerms(Terms):
     uses: Mapping[str, set[str]] = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)
 
+    # A few fitted rows, and their encoding among all the others.
+    probes: tuple[pd.DataFrame, Array] | None = None
+
     def encode(self, X: Any) -> tuple[Any, dict[int, str]]:
-        frame = pd.DataFrame([X] if isinstance(X, Mapping) and not any(map(np.ndim, X.values())) else X)
-        _require_columns(self.uses, frame)
-        matrix, factors = _evaluated(self.spec, _plain(frame, self.uses), self.context)
+        if self._pooled:
+            raise ValueError(
+                f"{listed(self._pooled)} depends on the other rows of the table, so it would mean something "
+                "else for new rows; use center(x) or scale(x), which remember the fit, or add it as a column"
+            )
+        frame = as_frame(X)
+        require_columns(self.uses, frame)
+        table = plain(frame, self.uses)
+        for name in self.uses:
+            numeric = self.probes is not None and self.probes[0][name].dtype.kind == "f"
+            if numeric and self.uses[name] <= {"plain", "arithmetic"} and table[name].dtype == object:
+                if table[name].notna().any():
+                    raise ValueError(f"{name} held numbers in the fit, but holds text in the new rows")
+                table[name] = np.nan
+        matrix, factors = _evaluated(self.spec, table, self.context)
         X, strays = _features(matrix, self.intercept).copy(), _strays(self.spec, factors)
         X[list(strays)] = np.nan
         return X, strays
+
+    @cached_property
+    def _pooled(self) -> list[str]:
+        """The columns, such as I(x - x.mean()), whose value for a row changes when it is taken alone."""
+        if self.probes is None:
+            return []
+        table, expected = self.probes
+        differs, rounding = (
+            np.zeros(len(self.features), dtype=bool),
+            1e-9 * np.abs(expected).max(axis=0, initial=0),
+        )
+        for at, row in enumerate(expected):
+            alone = _evaluated(self.spec, table.iloc[[at]].reset_index(drop=True), self.context)[0]
+            differs |= ~np.isclose(_features(alone, self.intercept)[0], row, rtol=1e-6, atol=rounding)
+        return [self.features[j] for j in np.flatnonzero(differs)]
+
+
+def _probe_rows(spec: Any, matrix: Array) -> list[int]:
+    """The rows of the least and greatest value of each term that is computed by an expression."""
+    rows = set()
+    for term, at in spec.term_indices.items():
+        if at and any(
+            f.eval_method.value == "python" and not _BY_ROW.fullmatch(f.expr) for f in term.factors
+        ):
+            rows |= {int(matrix[:, at[0]].argmin()), int(matrix[:, at[0]].argmax())}
+    return sorted(rows)
+
+
+def _refuse_idle_powers(formula: str) -> None:
+    """In a formula, x^2 crosses x with itself, which silently leaves x."""
+    tokens = list(tokenize(formula))
+    for base, operator, power in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if operator.token in ("^", "**") and base.token != ")":
+            raise ValueError(
+                f"in a formula, {base}{operator}{power} is no power: "
+                f"write I({base}**{power}), or poly({base}, {power}) for every power up to it"
+            )
 
 
 def _parsed(formula: str, frame: pd.DataFrame) -> Any:
@@ -153,63 +168,8 @@ def _parsed(formula: str, frame: pd.DataFrame) -> Any:
         raise ValueError(f"the formula cannot be read: {_first_line(error)}") from error
     if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or len(parsed.lhs) != 1:
         raise ValueError('a formula needs one response, a tilde and its terms, as in "y ~ a + b"')
+    _refuse_idle_powers(formula)
     return parsed
-
-
-def _per_row(frame: pd.DataFrame, options: Mapping[str, Any]) -> pd.DataFrame:
-    """The options that hold a value for each row, or name a column that does."""
-    columns = {}
-    for key in _PER_ROW:
-        values: Any = options.get(key)
-        if isinstance(values, str):
-            _require_columns([values], frame)
-            values = frame[values]
-        if np.ndim(values):
-            require_aligned(frame, values)
-            if np.shape(values) != (len(frame),):
-                raise ValueError(f"{key} has shape {np.shape(values)}, but there are {len(frame)} rows")
-            columns[key] = pd.Series(values).array
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
-
-
-def _usable(used: pd.DataFrame, per_row: pd.DataFrame, missing: str) -> Index:
-    """The rows to fit. Those of weight 0 go before encoding, so that they add no category."""
-    absent = pd.concat([used.reset_index(drop=True).isna(), per_row.isna()], axis=1)
-    if "weights" in per_row:
-        absent = absent[~per_row["weights"].isin([0])]
-    if missing == "raise" and (counts := absent.sum()).any():
-        what = listed([f"{name} in {count:,}" for name, count in counts.items() if count])
-        raise ValueError(
-            f'values are missing ({what} of {len(used):,} rows); fill them, or pass missing="drop"'
-        )
-    rows: Index = absent.index[~absent.any(axis=1)].to_numpy(np.intp)
-    if not len(rows):
-        raise ValueError(
-            "there are no rows to fit" + ": each has a missing value or weight 0" * bool(len(used))
-        )
-    return rows
-
-
-def _require_real_categories(table: pd.DataFrame, uses: Mapping[str, set[str]]) -> None:
-    """Refuse a column that would become dummies by accident."""
-    for name, use in uses.items():
-        text = "plain" in use and table[name].dtype == object
-        if not (text or "category" in use or isinstance(table[name].dtype, pd.CategoricalDtype)):
-            continue
-        levels, mend = pd.Series(table[name].unique()), f"if it is a category, write C({name})"
-        if text and (words := pd.to_numeric(levels, errors="coerce").isna()).mean() < 0.5:
-            if not words.any():
-                raise ValueError(
-                    f"{name} holds numbers as text; look for stray words in its column or, {mend}"
-                )
-            example = levels[words.argmax()]
-            raise ValueError(
-                f"{name} is mostly numbers, but holds text such as {example!r}; mend that or, {mend}"
-            )
-        if text and len(levels) > max(20, len(table) / 2):
-            raise ValueError(f"{name} is text that differs in most rows, such as {levels[0]!r}; {mend}")
-        if len(levels) > _MOST_LEVELS:
-            raise ValueError(f"{name} has {len(levels):,} categories, and the limit is {_MOST_LEVELS:,}")
 
 
 def design(
@@ -222,11 +182,11 @@ def design(
         raise ValueError('the formula decides the intercept: end it with "- 1" to leave it out')
     parsed = _parsed(formula, frame)
     uses = _reads([*parsed.lhs, *parsed.rhs], frame, context)
-    _require_columns(uses, frame)
-    used, per_row = frame[list(uses)], _per_row(frame, options)
-    rows = _usable(used, per_row, missing)
-    table = _plain(used.iloc[rows], uses)
-    _require_real_categories(table, uses)
+    require_columns(uses, frame)
+    used, per_row = frame[list(uses)], per_row_options(frame, options)
+    rows = usable_rows(used, per_row, missing)
+    table = plain(used.iloc[rows], uses)
+    require_real_categories(table, uses)
     matrices, factors = _evaluated(parsed, table, context)
     spec, response = matrices.rhs.model_spec, str(parsed.lhs[0])
     if _levels(matrices.lhs.model_spec) or matrices.lhs.shape[1] != 1:
@@ -239,11 +199,11 @@ def design(
     spans = {str(term): tuple(spec.column_names[j] for j in at) for term, at in spec.term_indices.items()}
     intercept = spans.pop("1", None) is not None
     read = {name: uses[name] for name in _reads(parsed.rhs, frame, context)}
-    terms = _FormulaTerms(
-        tuple(spec.column_names[intercept:]), intercept, response, True, spans, spec, read, context
-    )
+    features, at = _features(matrices.rhs, intercept), _probe_rows(spec, np.asarray(matrices.rhs))
+    names, probes = tuple(spec.column_names[intercept:]), (table.iloc[at], features[at])
+    terms = _FormulaTerms(names, intercept, response, True, spans, spec, read, context, probes)
     chosen = {str(key): values.iloc[rows].to_numpy() for key, values in per_row.items()}
-    X = Encoded(_features(matrices.rhs, intercept), terms, rows)
+    X = Encoded(features, terms, rows)
     return X, _features(matrices.lhs, False)[:, 0], {**options, **chosen}
 
 

@@ -23,7 +23,7 @@ from ._huber import HuberFit
 from ._hypotheses import adjust_p, p_text, two_sided
 from ._logistic import LogisticFit
 from ._ols import OLSFit
-from ._root import Root
+from ._root import Root, triangle
 from ._types import Array, Index
 
 _LEVEL = 0.01
@@ -123,9 +123,9 @@ def _about_rows(kind: str, data: Data, at: Index, problem: str) -> Finding:
 def companion(fit: Fit) -> OLSFit | LogisticFit | None:
     """The fit whose residuals are tested: least squares in place of a biased or robust one, if it can be."""
     data = fit._rows
-    if isinstance(fit, OLSFit) or (isinstance(fit, LogisticFit) and fit._known_covariance is not None):
+    if isinstance(fit, OLSFit) or (isinstance(fit, LogisticFit) and not fit._matrix_free):
         return fit
-    if fit._known_root is None or len(data.origin) >= min(data.n - 2, MOST_COLUMNS):
+    if fit._matrix_free or len(data.origin) >= min(data.n - 2, MOST_COLUMNS):
         return None
     return _ols.solve(fit._root, data)
 
@@ -259,14 +259,33 @@ def _influence(fit: OLSFit | LogisticFit, explained: Sequence[int]) -> Iterator[
         )
 
 
+def _inflation(fit: Fit) -> dict[str, float]:
+    """Each term's VIF; for a term of several columns, Fox and Monette's generalised VIF per column.
+
+    That does not depend on the coding, whereas a rare first category inflates the VIF of every dummy.
+    """
+    at = {name: j for j, name in enumerate(fit._terms.features, 1) if fit._basis.kept[j]}
+    if not fit._terms.spans or not fit._terms.intercept:
+        spans = fit._terms.spans.values()
+        single = {name for names in spans if len(names) == 1 for name in names} if spans else at
+        return {name: float(fit.vif[j - 1]) for name, j in at.items() if name in single}
+    factors = {}
+    for term, names in fit._terms.spans.items():
+        if columns := [at[name] for name in names if name in at]:
+            parts = (fit._basis.T[columns].T, fit._root.R[1:, columns])
+            logs = sum(np.log(np.abs(triangle(part).diagonal())).mean() for part in parts)
+            factors[term] = float(np.exp(2 * logs))
+    return factors
+
+
 def _design(fit: Fit) -> Iterator[Finding]:
     data, features = fit._rows, len(fit._terms.features)
     if not fit.alpha:
         features = int(fit.df_model) - fit._has_constant
         if names := redundant(fit._basis.kept, fit._terms):
             yield _finding("collinearity", f"The other columns determine {listed(names)} exactly.")
-        if len(high := np.flatnonzero((fit.vif > 10) & np.isfinite(fit.vif))):
-            factors = listed([f"{fit._terms.features[j]} {fit.vif[j]:,.0f}" for j in high])
+        if high := {name: factor for name, factor in _inflation(fit).items() if factor > 10}:
+            factors = listed([f"{name} {factor:,.0f}" for name, factor in high.items()])
             yield _finding(
                 "collinearity", f"Some features nearly repeat others (variance inflation: {factors})."
             )

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._basis import Basis, project
+from ._basis import Basis, project, warn_undetermined
 from ._covariance import Covariance
 from ._data import Data
 from ._errors import InferenceError, NewCategoryWarning, listed, warn
@@ -34,14 +34,13 @@ class Fit(ABC):
     Attributes:
         model: The kind of model, such as "OLS".
         nobs: The number of rows of positive weight.
-        df_model: Degrees of freedom used, intercept included; the effective number if penalised.
         alpha: The penalty, or 0.
     """
 
     model: str
     nobs: float
-    df_model: float
     alpha: float = 0.0
+    _df: float
     _terms: Terms
     _origin: Array
     _theta: Array
@@ -50,6 +49,8 @@ class Fit(ABC):
     _data: Data | None = None
     _known_root: Root | None = None
     _known_covariance: Covariance | None = None
+    # Given by a solver that skipped the factorisation: the same fit with it, for the statistics that need it.
+    _factor: Callable[[], Fit] | None = None
 
     def __repr__(self) -> str:
         terms = [f"{name}={value:.6g}" for name, value in zip(self.names, self.coef, strict=True)]
@@ -64,6 +65,11 @@ class Fit(ABC):
     def coef(self) -> Array:
         """The coefficients, intercept first, in the data's own units; NaN if not identified."""
         return self._reported(np.concatenate([[self._intercept], self._theta[1:]]))
+
+    @property
+    def df_model(self) -> float:
+        """Degrees of freedom used, intercept included; the effective number if penalised."""
+        return (self._factored or self)._df
 
     @property
     def df_resid(self) -> float:
@@ -117,6 +123,13 @@ class Fit(ABC):
         with np.errstate(divide="ignore", invalid="ignore"):
             self._require_unbiased()
             return frozen(self.coef / self.se)
+
+    @property
+    def t_values(self) -> Array:
+        """Another name for `statistics`."""
+        return self.statistics
+
+    z_values = t_values
 
     @cached_property
     def p_values(self) -> Array:
@@ -172,6 +185,14 @@ class Fit(ABC):
         centre, variance = self._predicted(X)
         return self._mean(interval(centre, np.sqrt(variance), self._test_df, level))
 
+    def prediction_interval(self, X: Any, level: float = 0.95, weights: Any = None) -> Array:
+        """Intervals for the y of single new rows, which only least squares gives."""
+        self._require_unbiased()
+        raise InferenceError(
+            f"prediction intervals assume normal errors, which a {self.model} fit does not; "
+            "conf_band gives intervals for the expected y"
+        )
+
     def extrapolation(self, X: Any) -> Extrapolation:
         """Which new rows lie where the fit had no data, and why."""
         return self._territory.check(*self._terms.encode(X))
@@ -210,8 +231,20 @@ class Fit(ABC):
         return self._data
 
     @cached_property
+    def _factored(self) -> Fit | None:
+        if self._factor is None:
+            return None
+        self._rows.require_unchanged()
+        return self._factor()
+
+    @property
+    def _matrix_free(self) -> bool:
+        """Whether this is a gradient solver's fit of data too large to factor."""
+        return self._known_root is None and self._known_covariance is None and self._factor is None
+
+    @cached_property
     def _root(self) -> Root:
-        return self._known_root or Root.of(self._rows)
+        return (self._factored or self)._known_root or Root.of(self._rows)
 
     @cached_property
     def _basis(self) -> Basis:
@@ -237,9 +270,9 @@ class Fit(ABC):
 
     @property
     def _covariance(self) -> Covariance:
-        if self._known_covariance is None:
+        if (covariance := (self._factored or self)._known_covariance) is None:
             raise InferenceError(f"this {self.model} fit has no valid standard errors")
-        return self._known_covariance
+        return covariance
 
     @property
     def _test_df(self) -> float:
@@ -275,9 +308,14 @@ class Fit(ABC):
         if unknown:
             what = listed(list(dict.fromkeys(unknown.values())))
             warn(NewCategoryWarning(f"{what}; the prediction is NaN for {len(unknown):,} of {len(X):,} rows"))
-        if is_sparse(X):
-            return X.toarray() - self._origin if self._origin.any() else X
-        return X - self._origin
+        Z = (
+            X
+            if is_sparse(X) and not self._origin.any()
+            else (X.toarray() if is_sparse(X) else X) - self._origin
+        )
+        if self._kept is not None and not self._kept[1:].all():
+            warn_undetermined(self._basis, self._root, Z)
+        return Z
 
     def _predicted(self, X: Any) -> tuple[Array, Array]:
         """The linear predictor of new rows, and its variance."""
@@ -299,14 +337,15 @@ class Fit(ABC):
 
     def _constraints(self, hypothesis: Any, value: Any) -> tuple[Array, Array]:
         spans = {name: (name,) for name in self.names} | dict(self._terms.spans)
-        if isinstance(hypothesis, str) and hypothesis not in spans and "=" in hypothesis:
-            from ._design import constraints
-
-            return constraints(hypothesis, self.names)
         labels = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         if isinstance(labels, Sequence) and labels and isinstance(labels[0], str):
+            if all(label not in spans and "=" in label for label in labels):
+                from ._design import constraints
+
+                return constraints(", ".join(labels), self.names)
             if unknown := [label for label in labels if label not in spans]:
-                raise ValueError(f"the model has no {listed(unknown)}; it has {listed(list(spans))}")
+                known = listed(list(self._terms.spans or spans), 30)
+                raise ValueError(f"the model has no {listed(unknown)}; it has {known}")
             at = [self.names.index(name) for label in labels for name in spans[label]]
             # A term's redundant columns add nothing to it, so the test is of the others.
             hypothesis = np.eye(len(self.names))[[j for j in at if not np.isnan(self.coef[j])] or at]

@@ -129,7 +129,7 @@ def huber(X: Any, y: Any, epsilon: float = 1.345, *, intercept: bool = True, wei
     variance = (correction / inside) ** 2 * (clipped @ clipped) / (data.n - basis.rank)
     return HuberFit(
         model="Huber",
-        df_model=basis.rank,
+        _df=basis.rank,
         rss=float(errors @ errors),
         scale=scale,
         epsilon=epsilon,

@@ -77,9 +77,9 @@ def adjust_p(p_values: Any, method: Literal["holm", "bh"] = "holm") -> Array:
     count = np.count_nonzero(~np.isnan(p))
     order, rank = np.argsort(p)[:count], np.arange(1, count + 1)
     adjusted = np.full(len(p), np.nan)
-    if method == "holm":
+    if method.lower() == "holm":
         adjusted[order] = np.maximum.accumulate(p[order] * rank[::-1])
-    elif method == "bh":
+    elif method.lower() == "bh":
         adjusted[order] = np.minimum.accumulate((p[order] * count / rank)[::-1])[::-1]
     else:
         raise ValueError(f'method must be "holm" or "bh", not {method!r}')

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,14 @@ class Terms:
 
     def encode(self, X: Any) -> tuple[Any, dict[int, str]]:
         """New rows as a matrix, and for each row with an unknown category, what that is."""
+        if isinstance(X, Mapping):
+            X = as_frame(X)
+        elif self.labelled and hasattr(X, "iloc") and X.ndim == 1:
+            # A Series is a row if its index holds names, and otherwise a column.
+            if len(self.features) > 1 or self.features[0] in X.index:
+                X = as_frame(X) if X.index.inferred_type == "string" else X
+            elif X.name is not None:
+                X = X.to_frame()
         if self.labelled and hasattr(X, "columns"):
             labels = {str(label): label for label in X.columns}
             if absent := [name for name in self.features if name not in labels]:
@@ -41,7 +50,7 @@ class Terms:
             X = X[[labels[name] for name in self.features]]
         X, p = matrix(X), len(self.features)
         if X.ndim < 2:
-            X = X.reshape((-1, 1) if p == 1 else (1, -1))
+            X = X.reshape((1, -1) if X.size and p != 1 else (X.size, p))
         if X.shape[1] != p:
             raise ValueError(f"the new rows have {X.shape[1]} columns, but the model has {p} features")
         return X, {}
@@ -59,6 +68,26 @@ class Encoded:
 def is_sparse(X: Any) -> bool:
     """Whether X is a scipy sparse matrix, without importing scipy."""
     return hasattr(X, "tocsr")
+
+
+def as_frame(table: Any) -> Any:
+    """A DataFrame from a table, a mapping of columns, or one row as a mapping or a Series."""
+    import pandas as pd
+
+    if isinstance(table, pd.Series):
+        table = table.to_dict() if table.index.inferred_type == "string" else table.to_frame()
+    if isinstance(table, Mapping):
+        if not any(map(np.ndim, table.values())):
+            return pd.DataFrame([table])
+        require_aligned(*table.values())
+    return pd.DataFrame(table)
+
+
+def labels_of(X: Any) -> tuple[str, ...] | None:
+    """The names of the columns of a DataFrame, or of a named Series."""
+    if hasattr(X, "columns"):
+        return tuple(map(str, X.columns))
+    return (str(X.name),) if getattr(X, "name", None) else None
 
 
 def numbers(values: Any, name: str) -> Array:
@@ -130,6 +159,10 @@ def require_aligned(*arguments: Any) -> None:
 
 def require_penalty(alpha: float) -> float:
     """Alpha as a float, if it is a possible penalty."""
+    if not isinstance(alpha, Real):
+        raise ValueError(
+            f"alpha must be one number, not {alpha!r}; ridge_cv and lasso_cv choose among several"
+        )
     if not 0 <= alpha < math.inf:
         raise ValueError(f"alpha must be finite and not negative, not {alpha}")
     return float(alpha)
@@ -147,6 +180,8 @@ def require_level(level: float) -> float:
     """The upper tail's quantile for a two-sided interval at this level."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    if level <= 0.1:
+        raise ValueError(f"level is the interval's coverage, so you may mean {1 - level:g}, not {level}")
     return (1 + level) / 2
 
 

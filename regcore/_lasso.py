@@ -6,6 +6,7 @@ Both minimise Σ wᵢ(yᵢ − ŷᵢ)²/(2·Σw) + alpha·Σ(l1_ratio·|bⱼ| + 
 from __future__ import annotations
 
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from . import _iterative
 from ._active_set import ActiveSet
 from ._data import Data
-from ._input import require_penalties, require_penalty
+from ._input import require_aligned, require_penalties, require_penalty
 from ._linear import located
 from ._penalised import Path, PenalisedFit
 from ._root import Root
@@ -22,8 +23,8 @@ from ._validation import fold_rows
 
 
 def _require_ratio(l1_ratio: float) -> None:
-    if not 0 <= l1_ratio <= 1:
-        raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (the lasso), not {l1_ratio}")
+    if not (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1):
+        raise ValueError(f"l1_ratio must be one number from 0 (ridge) to 1 (the lasso), not {l1_ratio}")
 
 
 def _name(l1_ratio: float) -> str:
@@ -72,7 +73,7 @@ def _fit(
         model=_name(l1_ratio),
         alpha=float(alpha),
         l1_ratio=l1_ratio,
-        df_model=df + root.terms.intercept,
+        _df=df + root.terms.intercept,
         rss=float(root.rss(theta)),
         _path=path or partial(_path, root, None, l1_ratio, standardize),
         **located(root, data, theta),
@@ -87,6 +88,10 @@ def solve(root: Root, data: Data | None, alpha: float, l1_ratio: float, standard
     approach = grid[10::10]
     theta = _thetas(root, np.append(approach[approach > alpha], alpha), l1_ratio, standardize)[:, -1]
     return _fit(root, data, theta, alpha, l1_ratio, standardize, None)
+
+
+def _factored(data: Data, alpha: float, l1_ratio: float, standardize: bool) -> PenalisedFit:
+    return solve(Root.of(data), data, alpha, l1_ratio, standardize)
 
 
 def elastic_net(
@@ -105,9 +110,10 @@ def elastic_net(
     """
     _require_ratio(l1_ratio)
     data = Data.of(X, y, weights, intercept)
-    if require_penalty(alpha) and _iterative.suits(data):
-        return _iterative.linear(_name(l1_ratio), data, float(alpha), l1_ratio, standardize)
-    return solve(Root.of(data), data, alpha, l1_ratio, standardize)
+    factor = partial(_factored, data, require_penalty(alpha), l1_ratio, standardize)
+    if alpha and (_iterative.required(data) or _iterative.pays(data, 200 if l1_ratio else 12)):
+        return _iterative.linear(_name(l1_ratio), data, float(alpha), l1_ratio, standardize, factor)
+    return factor()
 
 
 def lasso(
@@ -153,6 +159,7 @@ def lasso_cv(
     `folds` is a number of runs of consecutive rows, or a fold label for each row. Each fold is standardised
     by its own training rows.
     """
+    require_aligned(X, y, folds)
     data = Data.of(X, y, weights, intercept)
     parts = [Root.of(data.take(rows)) for rows in fold_rows(data, folds)]
     root = Root.merged(parts)
@@ -174,3 +181,8 @@ def elastic_net_cv(
 ) -> PenalisedFit:
     """`lasso_cv`, with an even mix of the two penalties by default."""
     return lasso_cv(X, y, alphas, l1_ratio=l1_ratio, **options)
+
+
+def elastic_net_path(X: Any, y: Any, alphas: Any = None, *, l1_ratio: float = 0.5, **options: Any) -> Path:
+    """`lasso_path`, with an even mix of the two penalties by default."""
+    return lasso_path(X, y, alphas, l1_ratio=l1_ratio, **options)

@@ -84,4 +84,5 @@ class LinearFit(Fit):
     def _explained(self, squares: float) -> float:
         """The share of y's variation that is not in this sum of squared errors."""
         varies = self._known_root is None or math.sqrt(self.tss) > self._root.noise[-1]
-        return 1 - squares / self.tss if varies and self.tss else math.nan
+        share = 1 - squares / self.tss if varies and self.tss else math.nan
+        return 0.0 if abs(share) < 1e-14 else share

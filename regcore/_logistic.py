@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class LogisticFit(Fit):
     @cached_property
     def leverage(self) -> Array:
         """The diagonal of the hat matrix of the last weighted least-squares step."""
-        if self._known_covariance is None:
+        if self._matrix_free:
             raise InferenceError("a fit by the gradient solver has no leverages")
         variances = self._rows.weighted(bernoulli(self._eta, self._rows.y)[1])
         return frozen(variances * leverages(self._rows, self._covariance.T))
@@ -137,37 +137,61 @@ class LogisticFit(Fit):
         return 1.0
 
 
-def solve(data: Data, alpha: float, standardize: bool, estimator: Estimator) -> LogisticFit:
-    """The logistic fit of checked rows."""
-    root = kept = covariance = None
-    if alpha and (_iterative.suits(data) or len(data.origin) > min(MOST_COLUMNS, max(data.n, 1000))):
-        (theta, eta), df = _iterative.logistic(data, alpha, standardize), math.nan
-    else:
-        data.require_narrow("logistic with no penalty")
-        root = Root.of(data) if alpha else None
-        penalty = np.zeros(len(data.origin) + 1) if root is None else ridge_penalty(root, alpha, standardize)
-        optimum = maximise(data, penalty, root)
-        theta, eta, kept, T, M = optimum.theta, optimum.eta, optimum.basis.kept, optimum.T, optimum.M
-        df, covariance = float(M.trace()) if alpha else len(M), Covariance(T, M, math.inf)
-        if estimator.kind != "classical":
-            scores, variances = map(data.weighted, bernoulli(eta, data.y))
-            covariance = estimator.estimate(data, T, variances, scores, 1.0, math.inf)
+def _fit(
+    data: Data, alpha: float, theta: Array, eta: Array, estimator: Estimator, **rest: Any
+) -> LogisticFit:
     return LogisticFit(
         model="ridge logistic" if alpha else "logistic",
         nobs=data.n,
-        df_model=df,
         alpha=alpha,
         _terms=data.terms,
         _origin=data.origin,
         _theta=theta,
         _intercept=theta[0] - data.origin @ theta[1:],
-        _kept=kept,
         _data=data,
-        _known_root=root,
-        _known_covariance=covariance,
         _eta=eta,
         _estimator=estimator,
+        **rest,
     )
+
+
+def solve(
+    data: Data, alpha: float, standardize: bool, estimator: Estimator, start: Array | None = None
+) -> LogisticFit:
+    """The logistic fit of checked rows by Newton's method, with its covariance."""
+    data.require_narrow("logistic with no penalty")
+    root = Root.of(data) if alpha else None
+    penalty = np.zeros(len(data.origin) + 1) if root is None else ridge_penalty(root, alpha, standardize)
+    optimum = maximise(data, penalty, root, start)
+    T, M = optimum.T, optimum.M
+    covariance = Covariance(T, M, math.inf)
+    if estimator.kind != "classical":
+        scores, variances = map(data.weighted, bernoulli(optimum.eta, data.y))
+        covariance = estimator.estimate(data, T, variances, scores, 1.0, math.inf)
+    return _fit(
+        data,
+        alpha,
+        optimum.theta,
+        optimum.eta,
+        estimator,
+        _df=float(M.trace()) if alpha else len(M),
+        _kept=optimum.basis.kept,
+        _known_root=root,
+        _known_covariance=covariance,
+    )
+
+
+def _penalised(data: Data, alpha: float, standardize: bool, estimator: Estimator) -> LogisticFit:
+    """By gradients if there are many columns, handing over to Newton's method if that would be faster."""
+    p = len(data.origin)
+    too_large = _iterative.required(data) or p > min(MOST_COLUMNS, max(data.n, 1000))
+    if not too_large and not _iterative.pays(data, 1000):
+        return solve(data, alpha, standardize, estimator)
+    theta, eta = _iterative.logistic(data, alpha, standardize, None if too_large else 20 + p // 2)
+    factor = partial(solve, data, alpha, standardize, estimator, theta)
+    if eta is None:
+        return factor()
+    return _fit(data, alpha, theta, eta, estimator, _df=math.nan, _factor=None if too_large else factor)
 
 
 def logistic(
@@ -194,8 +218,8 @@ def logistic(
     data = Data.of(X, y, weights, intercept)
     require_binary(data.y, data.terms.response)
     estimator = Estimator.of(data, cov, groups, lags)
-    if require_penalty(alpha) and cov != "classical":
+    if require_penalty(alpha) and estimator.kind != "classical":
         raise ValueError("a penalised fit has no valid tests, so cov does not apply; set alpha=0")
-    fit = solve(data, float(alpha), standardize, estimator)
+    fit = (_penalised if alpha else solve)(data, float(alpha), standardize, estimator)
     warn_redundant(fit._kept, data.terms)
     return fit

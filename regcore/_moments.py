@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._input import Terms, is_sparse, labels_of, matrix, numbers, require_aligned, vector
 from ._types import Array, Index
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _ROUNDING = 1e-13
 _SINGULAR = 1e-12
 _HEADER = struct.Struct("<4sIdd")
 _MAGIC = b"RCM1"
+_PLAIN = (np.ndarray, type(None))
 
 
 @cache
@@ -92,12 +94,14 @@ class Moments:
         weight: Their total weight.
         mean: Weighted means of the p features, then of y.
         scatter: Weighted cross-products about those means, (p + 1) × (p + 1).
+        names: The features' names, if X had any. `to_bytes` leaves them out.
     """
 
     n: float
     weight: float
     mean: Array
     scatter: Array
+    names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         self.mean.setflags(write=False)
@@ -111,6 +115,8 @@ class Moments:
     @classmethod
     def of(cls, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Moments:
         """The statistics of these rows. X has no column of ones; rows of weight 0 are dropped."""
+        if not (type(X) is type(y) is np.ndarray and y.ndim == 1 and type(weights) in _PLAIN):
+            return cls._of_any(X, y, weights)
         X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
         if X.ndim == 1:
             X = X[:, None]
@@ -144,6 +150,18 @@ class Moments:
         return cls(float(len(w)), total, origin + offset, stack @ stack.T)
 
     @classmethod
+    def _of_any(cls, X: Any, y: Any, weights: Any) -> Moments:
+        """`of` for lists, pandas objects, and masked or sparse arrays."""
+        require_aligned(X, y, weights)
+        names, X, y = labels_of(X), matrix(X), numbers(y, "y")
+        moments = cls.of(
+            X.toarray() if is_sparse(X) else X,
+            y.ravel() if y.ndim == 0 or y.size == len(y) else vector(y, "y", X.shape[0]),
+            None if weights is None else numbers(weights, "weights"),
+        )
+        return replace(moments, names=names)
+
+    @classmethod
     def from_sums(cls, sums: Array, origin: Array) -> Moments:
         """The statistics of one row of `group_sums`, or of a sum of its rows, about the same origin."""
         total = float(sums[0])
@@ -165,6 +183,8 @@ class Moments:
             return NotImplemented
         if len(self.mean) != len(other.mean):
             raise ValueError(f"cannot add moments of {len(self.mean) - 1} and {len(other.mean) - 1} features")
+        if self.names and other.names and self.names != other.names:
+            raise ValueError(f"cannot add moments of the columns {self.names} to those of {other.names}")
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         if light.weight == 0:
             return heavy
@@ -172,13 +192,17 @@ class Moments:
         share = light.weight / total
         gap = light.mean - heavy.mean
         scatter = heavy.scatter + light.scatter + gap[:, None] * gap * (heavy.weight * share)
-        return Moments(heavy.n + light.n, total, heavy.mean + gap * share, scatter)
+        return Moments(heavy.n + light.n, total, heavy.mean + gap * share, scatter, self.names or other.names)
+
+    def __radd__(self, other: int) -> Moments:
+        """Lets `sum` start from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def decayed(self, factor: float) -> Moments:
         """The same rows, each counting `factor` times as much: weights and row count are both scaled."""
         if not 0 <= factor < math.inf:
             raise ValueError(f"factor must be finite and not negative, not {factor}")
-        return Moments(self.n * factor, self.weight * factor, self.mean, self.scatter * factor)
+        return Moments(self.n * factor, self.weight * factor, self.mean, self.scatter * factor, self.names)
 
     def to_bytes(self) -> bytes:
         """A portable encoding: a header, then little-endian doubles."""
@@ -245,16 +269,16 @@ class Moments:
         return inverse
 
     def _root(self, names: Sequence[str] | None) -> Root:
-        from ._input import Terms
         from ._root import Root
 
         p = len(self.mean) - 1
+        names = self.names if names is None else names
         if self.weight == 0:
             raise ValueError("there are no rows to fit")
         if names is not None and len(names) != p:
             raise ValueError(f"there are {len(names)} names for {p} features")
         return Root.of_moments(
-            self, Terms.numbered(p) if names is None else Terms(tuple(names), labelled=True)
+            self, Terms.numbered(p) if names is None else Terms(tuple(names), labelled=len(set(names)) == p)
         )
 
     def _slope_inverse(self, alpha: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from ._basis import Basis
 from ._data import Data
 from ._errors import ConvergenceError, SeparationError
-from ._root import Root
+from ._root import Root, cholesky
 from ._separation import refuse_separation
 from ._types import EPS, Array
 
@@ -27,7 +27,7 @@ def expit(eta: Array) -> Array:
 
 def bernoulli(eta: Array, y: Array) -> tuple[Array, Array]:
     """y − p and p·(1 − p), each accurate even when p is within rounding of 0 or 1."""
-    odds = np.exp(eta.clip(-700.0, 700.0))
+    odds = np.exp(np.minimum(np.maximum(eta, -700.0), 700.0))
     q = 1 / (1 + odds)
     p = np.multiply(odds, q, out=odds)
     return y * q - (1 - y) * p, p * q
@@ -84,7 +84,12 @@ def _curvature(data: Data, basis: Basis, penalty: Array, eta: Array) -> tuple[Ba
     residuals, variances = map(data.weighted, bernoulli(eta, data.y))
     for renewed in (False, True):
         information, score = basis.gram(data, variances, residuals)
-        values, vectors = np.linalg.eigh(information + (basis.T.T * penalty) @ basis.T)
+        hessian = information + (basis.T.T * penalty) @ basis.T if penalty.any() else information
+        # On few columns, one call to eigh costs less than the several that factoring takes.
+        if len(hessian) > 30 and (factors := cholesky(hessian)):
+            whitener = factors[1]
+            return basis, basis.T @ whitener, whitener.T @ information @ whitener, score @ whitener
+        values, vectors = np.linalg.eigh(hessian)
         if renewed or values[0] > 1e-7 * values[-1]:
             break
         # The rows that made some direction long now have no weight, so measure the directions afresh.
@@ -155,12 +160,13 @@ def _head_start(data: Data, penalty: Array) -> Optimum | None:
     return start
 
 
-def maximise(data: Data, penalty: Array, root: Root | None = None) -> Optimum:
-    """The fit under a penalty for each column of A."""
-    theta = np.zeros(len(penalty))
-    theta[0] = log_odds(data)
-    if start := _head_start(data, penalty):
-        return _climb(data, start.basis, penalty, start.theta)
+def maximise(data: Data, penalty: Array, root: Root | None = None, theta: Array | None = None) -> Optimum:
+    """The fit under a penalty for each column of A, from the start θ if one is known."""
+    if theta is None:
+        theta = np.zeros(len(penalty))
+        theta[0] = log_odds(data)
+        if start := _head_start(data, penalty):
+            return _climb(data, start.basis, penalty, start.theta)
     basis = Basis.of(root or Root.of(data), penalty if penalty.any() else None)
     if not basis.rank:
         raise ValueError("there is nothing to fit: every column is zero and there is no intercept")

@@ -155,7 +155,7 @@ def solve(root: Root, data: Data | None, estimator: Estimator = _CLASSICAL, warn
         covariance = estimator.estimate(data, basis.T, data.weights, data.weighted(residuals), variance, df)
     return OLSFit(
         model="OLS" if data is None or data.weights is None else "WLS",
-        df_model=basis.rank,
+        _df=basis.rank,
         rss=rss,
         _kept=basis.kept,
         _known_covariance=covariance,
@@ -192,3 +192,8 @@ def ols(
     data.require_narrow("ols")
     estimator = Estimator.of(data, cov, groups, lags)
     return solve(Root.of(data), data, estimator, warn=True)
+
+
+def wls(X: Any, y: Any, weights: Any, **options: Any) -> OLSFit:
+    """Weighted least squares: `ols` with weights proportional to 1/variance."""
+    return ols(X, y, weights=weights, **options)

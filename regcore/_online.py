@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._data import Data
-from ._input import Terms, is_sparse, require_binary, require_penalty
+from ._input import Terms, is_sparse, require_aligned, require_binary, require_penalty
 from ._moments import Moments
 from ._newton import bernoulli, expit, maximise
 from ._types import Array
@@ -96,6 +96,7 @@ class IncrementalLogistic:
 
     def update(self, X: Any, y: Any) -> IncrementalLogistic:
         """The model after these rows too."""
+        require_aligned(X, y)
         data = Data.of(X if self.terms is None else self.terms.encode(X)[0], y)
         X, y = data.dense() if is_sparse(data.X) else data.X, require_binary(data.y, "y")
         rows = Moments.of(X, y)

@@ -63,6 +63,8 @@ class PenalisedFit(LinearFit):
     @cached_property
     def path(self) -> Path:
         """The coefficients over the penalties tried or, if one penalty was given, over the default range."""
+        if isinstance(self._factored, PenalisedFit):
+            return self._factored.path
         if self._path is None:
             raise InferenceError("this fit has no path; ridge_path and lasso_path compute one")
         return self._path if isinstance(self._path, Path) else self._path()

@@ -124,7 +124,7 @@ def plot(fit: Fit, kinds: Sequence[str]) -> Figure:
         panels.update({"calibration": _calibration} if isinstance(fit, LogisticFit) else {"qq": _qq})
         if companion(fit) is not None:
             panels["influence"] = _influence
-    if isinstance(fit, PenalisedFit) and fit._path is not None:
+    if isinstance(fit, PenalisedFit) and not fit._matrix_free and fit.alpha:
         panels["path"] = _path
     kinds = kinds or list(panels)
     if not kinds or set(kinds) - set(panels):

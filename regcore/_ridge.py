@@ -40,7 +40,7 @@ def _fit(root: Root, data: Data | None, spectrum: Spectrum, alpha: float, path: 
     return PenalisedFit(
         model="ridge",
         alpha=alpha,
-        df_model=float(kept.sum()),
+        _df=float(kept.sum()),
         rss=rss,
         _known_covariance=Covariance(spectrum.T, np.diag(variance * kept**2), df_resid),
         _path=path or partial(_path, root, spectrum),
@@ -53,6 +53,10 @@ def solve(root: Root, data: Data | None, alpha: float, standardize: bool) -> Pen
     if require_penalty(alpha) == 0:
         return PenalisedFit.unpenalised(root, data)
     return _fit(root, data, Spectrum.of(root, standardize), float(alpha), None)
+
+
+def _factored(data: Data, alpha: float, standardize: bool) -> PenalisedFit:
+    return solve(Root.of(data), data, alpha, standardize)
 
 
 def ridge(
@@ -70,9 +74,10 @@ def ridge(
     data's units. With `standardize=False`, `alpha` is that of scikit-learn's `Ridge`.
     """
     data = Data.of(X, y, weights, intercept)
-    if require_penalty(alpha) and _iterative.suits(data):
-        return _iterative.linear("ridge", data, float(alpha), 0.0, standardize)
-    return solve(Root.of(data), data, alpha, standardize)
+    factor = partial(_factored, data, require_penalty(alpha), standardize)
+    if alpha and (_iterative.required(data) or _iterative.pays(data, 12)):
+        return _iterative.linear("ridge", data, float(alpha), 0.0, standardize, factor)
+    return factor()
 
 
 def ridge_path(

@@ -41,24 +41,30 @@ def _reduced(rows: Array) -> Array:
     return rows
 
 
-def _cholesky(gram: Array, cross: Array, squares: float) -> tuple[Array, Array, float] | None:
-    """R from the normal equations, with `Root.inverse` and its inflation, unless that is too great."""
+def _upper_inverse(R: Array) -> Array:
+    """The inverse of an upper triangular matrix, by halves: numpy alone would do six times the work."""
+    if len(R) <= 48:
+        return np.asarray(np.linalg.inv(R))
+    half, inverse = len(R) // 2, np.zeros(R.shape)
+    inverse[:half, :half] = first = _upper_inverse(R[:half, :half])
+    inverse[half:, half:] = last = _upper_inverse(R[half:, half:])
+    inverse[:half, half:] = -(first @ R[:half, half:]) @ last
+    return inverse
+
+
+def cholesky(gram: Array) -> tuple[Array, Array, float] | None:
+    """R with RᵀR = gram, its inverse, and the sum of the inflation factors, unless that is too great."""
     lengths = np.sqrt(gram.diagonal())
     if not lengths.all():
         return None
     try:
-        lower = np.linalg.cholesky(gram / lengths / lengths[:, None])
+        R = np.asarray(np.linalg.cholesky(gram / lengths / lengths[:, None])).T
     except np.linalg.LinAlgError:
         return None
-    inverse = np.linalg.inv(lower)
+    inverse = _upper_inverse(R)
     if not (inflation := float(np.vdot(inverse, inverse))) < GRAM_LIMIT:
         return None
-    R = np.zeros((len(gram) + 1, len(gram) + 1))
-    R[:-1, :-1] = lower.T * lengths
-    inverse = inverse / lengths
-    R[:-1, -1] = effects = inverse @ cross
-    R[-1, -1] = math.sqrt(max(squares - float(effects @ effects), 0.0))
-    return R, inverse.T, inflation
+    return R * lengths, inverse / lengths[:, None], inflation
 
 
 def _householder(data: Data, y: Array) -> Array:
@@ -104,9 +110,14 @@ class Root:
         weighted = data.weighted(y)
         if not math.isfinite(squares := float(np.vdot(weighted, y))):
             data.refuse_not_finite()
-        if data.n > p and (factors := _cholesky(*data.gram(data.weights, weighted), squares)):
-            R, inverse, inflation = factors
-            return cls(R, data.n, data.terms, data.origin, data.y_origin, _QR_NOISE, inverse, inflation)
+        if data.n > p:
+            gram, cross = data.gram(data.weights, weighted)
+            if factors := cholesky(gram):
+                R = np.zeros((p + 2, p + 2))
+                R[:-1, :-1], inverse, inflation = factors
+                R[:-1, -1] = effects = cross @ inverse
+                R[-1, -1] = math.sqrt(max(squares - float(effects @ effects), 0.0))
+                return cls(R, data.n, data.terms, data.origin, data.y_origin, _QR_NOISE, inverse, inflation)
         return cls(_householder(data, y), data.n, data.terms, data.origin, data.y_origin)
 
     @classmethod

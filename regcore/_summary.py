@@ -47,6 +47,8 @@ def _cell(key: str, value: Any) -> str:
         return "" if value is None else value if value.isprintable() else repr(value)
     if key in ("p", "adjusted_p") and not math.isnan(value):
         return "<1e-15" if value < 1e-15 else f"{value:.3g}"
+    if key in ("t", "z") and abs(value) >= 1e6:
+        return f"{value:.3g}"
     return "NaN" if math.isnan(value) else format(value, _FORMATS.get(key, ".5g"))
 
 
@@ -72,7 +74,7 @@ def coefficients(fit: Fit, level: float) -> dict[str, Array]:
         columns["odds_ratio"] = fit.odds_ratios
         if not fit.alpha:
             columns["odds_from"], columns["odds_to"] = fit.odds_ratio_int(level).T
-    elif fit._known_root is not None:
+    elif not fit._matrix_free:
         columns["standardized"] = np.append([np.nan] * fit._terms.intercept, fit.standardized_coef)
     return columns
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ._data import Data
 from ._fit import Fit
 from ._hypotheses import Hypothesis
-from ._input import Encoded, label_codes
+from ._input import Encoded, Terms, label_codes, require_aligned
 from ._ols import OLSFit
 from ._types import Array, Index, frozen
 
@@ -20,12 +21,13 @@ from ._types import Array, Index, frozen
 def fold_rows(data: Data, folds: Any) -> list[slice | Index]:
     """The rows of each fold, from a number of consecutive runs or a label for each row."""
     if np.ndim(folds) == 0:
-        if folds != int(folds) or not 2 <= folds <= data.n:
+        if not (isinstance(folds, Real) and folds % 1 == 0 and 2 <= float(folds) <= data.n):
             raise ValueError(
                 f"folds must be a whole number from 2 to the number of rows, {data.n}, not {folds}"
             )
-        size, longer = divmod(data.n, int(folds))
-        bounds = [fold * size + min(fold, longer) for fold in range(int(folds) + 1)]
+        count = int(float(folds))
+        size, longer = divmod(data.n, count)
+        bounds = [fold * size + min(fold, longer) for fold in range(count + 1)]
         return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
     codes = label_codes(folds, "folds", data.given, data.kept)
     if not codes.any():
@@ -49,11 +51,19 @@ def cross_validate(
 
     `folds` is a number of runs of consecutive rows, or a fold label for each row.
     """
+    if getattr(model, "__module__", None) == f"{__package__}.formula":
+        raise ValueError(f"write regcore.formula.cross_validate(regcore.{model.__name__}, formula, table)")
+    if "groups" in options:
+        raise ValueError("groups do not change predictions; to hold whole groups out, pass them as folds")
+    require_aligned(X, y, folds)
     data = Data.of(X, y, weights, options.get("intercept", True))
-    predictions = np.empty(data.n)
+    predictions, terms = (
+        np.empty(data.n),
+        Terms(data.terms.features, data.terms.intercept, data.terms.response),
+    )
     for held_out in fold_rows(data, folds):
         rest = data.take(np.delete(np.arange(data.n), held_out))
-        fit = model(Encoded(rest.X, rest.terms, rest.positions), rest.y, weights=rest.weights, **options)
+        fit = model(Encoded(rest.X, terms, rest.positions), rest.y, weights=rest.weights, **options)
         predictions[held_out] = fit.predict(data.X[held_out])
     y = data.y - data.y[0]
     mse = float(np.average((data.y - predictions) ** 2, weights=data.weights))

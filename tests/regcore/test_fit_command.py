@@ -7,6 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
+import regcore
 from ridgewatch.cli import main
 
 
@@ -116,3 +117,29 @@ def test_headers_in_another_spelling(run, frame):
     frame.rename(columns=str.upper).to_csv("loud.csv", index=False, sep=";")
     arguments = ["y ~ C(tier) + abs(c)", "--weights", "w"]
     assert run(*arguments, file="loud.csv") == run(*arguments)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%b %d, %Y %I:%M %p", "%d.%m.%Y %H:%M"])
+def test_dates_in_any_spelling_are_times(spelling, run, frame):
+    times = pd.date_range("2025-01-01", periods=400, freq="7h")
+    frame.assign(time=times.strftime(spelling)).to_csv("dated.csv", index=False)
+    out = run("y ~ time", "--json", file="dated.csv")[1]
+    slope = np.polyfit(np.arange(400) * 7 * 3600.0, frame.y, 1)[0]
+    assert json.loads(out)["coefficients"][1]["coef"] == pytest.approx(slope)
+
+
+def test_doubtful_dates_are_refused_only_if_used(run, frame):
+    frame.assign(
+        day=["01/02/2025", "03/02/2025"] * 200, model=["gpt-4o-2024-08-06", "o1-2024-12-17"] * 200
+    ).to_csv("dated.csv", index=False)
+    code, _, error = run("y ~ day", file="dated.csv")
+    assert code
+    assert "day or month first" in error
+    assert "model[T.o1-2024-12-17]" in run("y ~ model", file="dated.csv")[1]
+
+
+def test_folds_hold_out_each_value_of_a_column(run, frame):
+    out = run("y ~ a + b + c + d", "--model", "lasso", "--folds", "tenant", "--json")[1]
+    expected = regcore.lasso_cv(frame[list("abcd")], frame.y, folds=frame.tenant)
+    assert json.loads(out)["statistics"]["cv_r2"] == pytest.approx(expected.cv_r2)
+    assert "leave --alpha out" in run("y ~ a", "--model", "lasso", "--folds", "tenant", "--alpha", "1")[2]

@@ -26,7 +26,10 @@ def test_against_statsmodels(frame):
     assert fit.f_test("log(tokens):C(model)").p_value == pytest.approx(expected, rel=1e-8)
 
 
-@pytest.mark.parametrize("name", [name for name in formula.__all__ if not name.endswith("path")])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in sorted({*formula.__all__} - {"cross_validate", "wls"}) if not name.endswith("path")],
+)
 def test_every_model(frame, name):
     fit = getattr(formula, name)("slow ~ tokens + model", frame)
     X = np.column_stack([frame.tokens, frame.model == "b", frame.model == "c"])

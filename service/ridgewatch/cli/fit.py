@@ -12,6 +12,7 @@ from ridgewatch.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
     import regcore
 
@@ -21,11 +22,16 @@ Adjust = Literal["holm", "bh"]
 
 # A word of a formula that is not a function, or any name in backticks.
 COLUMN = re.compile(r"`([^`]+)`|\b([^\W\d]\w*)\b(?!\s*\()")
+# The term that stands for every other column.
+EVERY_COLUMN = re.compile(r"(?<![\w)])\.(?!\w)")
+# What a date has and a version number or a model's name lacks.
+DATE = r"^\d{4}[-/.]\d\d?[-/.]\d|^\d\d?[-/]\d\d?[-/]\d\d|[ .,-](19|20)\d\d\b|\d:\d\d"
 # The models that each option applies to.
 APPLIES = {
     "alpha": ("ridge", "lasso", "elastic-net", "logistic"),
     "standardize": ("ridge", "lasso", "elastic-net", "logistic"),
     "l1_ratio": ("elastic-net",),
+    "folds": ("lasso", "elastic-net"),
     "cov": ("ols", "logistic"),
     "groups": ("ols", "logistic"),
     "lags": ("ols", "logistic"),
@@ -37,10 +43,35 @@ def in_shell_terms(text: str) -> str:
     return re.sub(r'\b(cov|alpha)="?([\w.]*\w)"?', r"--\1 \2", text)
 
 
-def read(path: Path, wanted: list[str]) -> "pd.DataFrame":
-    """The file, with ISO 8601 text as times, and the `wanted` columns spelled as they were asked for."""
+def dated(name: str, column: "pa.Array") -> "pa.Array":
+    """A column of text as times if every value is one, read as `replay` reads them; otherwise unchanged."""
+    import numpy as np
     import pyarrow as pa
 
+    from ridgewatch.config import built_in
+    from ridgewatch.ingest import times, values
+
+    present = column.drop_null()
+    if not len(present) or not values.matches(present, DATE).all():
+        return column
+    habits = times.habits(present)
+    monitor = built_in()["http"].model_copy(
+        update={key: habit or "day_first" for key, habit in habits.items()}
+    )
+    seconds = times.seconds(column, monitor).values
+    if np.count_nonzero(np.isfinite(seconds)) < len(present):
+        return column
+    if None in habits.values():
+        raise UserError(
+            f"{name} holds dates such as {present[0].as_py()!r} that could be day or month first; "
+            "write them as year-month-day"
+        )
+    ticks = pa.array(np.round(seconds * 1e6), mask=~np.isfinite(seconds))
+    return ticks.cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
+
+
+def read(path: Path, wanted: list[str], everything: bool) -> "pd.DataFrame":
+    """The file, with the `wanted` columns spelled as asked, and dates parsed in those or `everything`."""
     from ridgewatch.ingest import names, values
     from ridgewatch.ingest.files import read_table
 
@@ -49,10 +80,8 @@ def read(path: Path, wanted: list[str]) -> "pd.DataFrame":
     spelled = {at: name for name, at in found.items() if table.column_names[at] not in wanted}
     table = table.rename_columns([spelled.get(at, name) for at, name in enumerate(table.column_names)])
     for at, name in enumerate(table.column_names):
-        if values.is_text(column := table[name].combine_chunks()):
-            for zone in ("UTC", None):
-                if (times := values.cast(column, pa.timestamp("ns", zone))) is not None:
-                    table = table.set_column(at, name, times)
+        if (everything or name in wanted) and values.is_text(column := table[name].combine_chunks()):
+            table = table.set_column(at, name, dated(name, column))
     frame: pd.DataFrame = table.to_pandas()
     return frame
 
@@ -65,6 +94,8 @@ def fitted(model: str, formula: str, frame: "pd.DataFrame", options: dict[str, A
     for name in options:
         if model not in APPLIES.get(name, [model]):
             raise UserError(f"--{name.replace('_', '-')} applies only to --model {', '.join(APPLIES[name])}")
+    if "folds" in options and "alpha" in options:
+        raise UserError("--folds chooses the penalty, so leave --alpha out")
     if "groups" in options or "lags" in options:
         options.setdefault("cov", "cluster" if "groups" in options else "HAC")
     if model in ("ridge", "lasso", "elastic-net") and "alpha" not in options:
@@ -86,6 +117,9 @@ def fit(
         typer.Option(help="The penalty. Without it: chosen by cross-validation; 0 for logistic."),
     ] = None,
     l1_ratio: Annotated[float | None, typer.Option(help="The lasso's share of an elastic net: 0.5.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Cross-validate the lasso by holding out each value.")
+    ] = None,
     standardize: Annotated[
         bool | None, typer.Option(help="Whether the penalty applies to standardised features: it does.")
     ] = None,
@@ -121,9 +155,13 @@ def fit(
     from regcore import Report
 
     options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize, "weights": weights}
-    options |= {"cov": cov, "groups": groups, "lags": lags}
-    wanted = [*filter(None, [weights, groups]), *map("".join, COLUMN.findall(formula))]
-    frame, new = read(file, wanted), None if predict is None else read(predict, wanted)
+    options |= {"cov": cov, "groups": groups, "lags": lags, "folds": folds}
+    wanted = [*filter(None, [weights, groups, folds]), *map("".join, COLUMN.findall(formula))]
+    everything = bool(EVERY_COLUMN.search(formula))
+    frame, new = (
+        read(file, wanted, everything),
+        None if predict is None else read(predict, wanted, everything),
+    )
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)

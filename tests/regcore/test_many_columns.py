@@ -1,0 +1,94 @@
+"""The solvers that skip the factorisation give the fit, and later the statistics, of those that do not."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+
+import regcore
+from regcore import _iterative
+
+
+def awkward(seed):
+    """Correlated columns of unlike scales, of which one is constant, one a copy and one epoch seconds."""
+    rng = np.random.default_rng(seed)
+    n, p = [(300, 110), (60, 200), (120, 120)][seed % 3]
+    Z = rng.normal(size=(n, p)) + rng.choice([0, 3]) * rng.normal(size=(n, 1))
+    X = Z * 10 ** rng.uniform(-1, 1, p)
+    options = {"intercept": seed % 4 > 0, "standardize": seed % 5 > 1}
+    X[:, 5], X[:, 7] = 3.3, X[:, 7] + 1.7e9 * options["intercept"]
+    if seed % 2:
+        options["weights"] = rng.choice([0, 0.5, 2], n, p=[0.1, 0.5, 0.4])
+    X[:, 6] = X[:, 8]
+    return X, Z[:, :5] @ rng.normal(size=5) + rng.normal(size=n), options
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    ("model", "alpha"),
+    [("ridge", 2.0), ("ridge", 1e-9), ("lasso", 0.05), ("elastic_net", 0.02), ("logistic", 3.0)],
+)
+def test_agrees_with_factoring(model, alpha, seed, monkeypatch):
+    X, y, options = awkward(seed)
+    y = y > 0 if model == "logistic" else y
+    fast = getattr(regcore, model)(X, y, alpha, **options)
+    monkeypatch.setattr(_iterative, "pays", lambda *_: False)
+    slow = getattr(regcore, model)(X, y, alpha, **options)
+    assert_allclose(fast.predict(X), slow.predict(X), atol=1e-6)
+    assert fast.df_model == pytest.approx(slow.df_model, rel=1e-5)
+    if model != "lasso":  # which may split an effect between equal columns in any way
+        assert_allclose(fast.coef, slow.coef, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(400, 150), (50, 300)])
+def test_agrees_with_scikit_learn(shape, rng):
+    X = rng.normal(size=shape)
+    y = X[:, :8].sum(axis=1) + rng.normal(size=len(X))
+    for ours, theirs, tolerance in [
+        (regcore.ridge(X, y, 2, standardize=False), Ridge(2).fit(X, y), 1e-10),
+        (regcore.elastic_net(X, y, standardize=False), ElasticNet(0.1, tol=1e-12).fit(X, y), 1e-7),
+        (
+            regcore.logistic(X, y > 0, 2, standardize=False),
+            LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(X, y > 0),
+            1e-6,
+        ),
+    ]:
+        assert_allclose(ours.coef, np.append(theirs.intercept_, theirs.coef_), atol=tolerance)
+
+
+def test_statistics_come_later_and_need_the_same_rows(rng):
+    X = rng.normal(size=(400, 100))
+    y = X[:, 0] + rng.normal(size=400)
+    fit, unread = regcore.ridge(X, y, 30, standardize=False), regcore.lasso(X, y)
+    values = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2
+    assert pickle.loads(pickle.dumps(fit)).df_model == pytest.approx(1 + np.sum(values / (values + 30)))
+    assert fit.path.coef.shape == (50, 101)
+    assert "standardised" in fit.summary()
+    assert np.isfinite(fit.se).all()
+    assert [finding.kind for finding in regcore.logistic(X, y > 0, 50).diagnose()][-1] == "size"
+    X *= 2
+    with pytest.raises(ValueError, match="X was changed"):
+        unread.summary()
+
+
+@pytest.mark.parametrize("model", [regcore.ridge, regcore.lasso, regcore.logistic])
+def test_names_a_missing_value_and_leaves_x_alone(model, rng):
+    X, y = rng.normal(size=(400, 100)), rng.integers(2, size=400)
+    before = X.copy()
+    model(X, y, 0.01)
+    assert np.array_equal(X, before)
+    X[3, 9] = np.nan
+    with pytest.raises(ValueError, match="x10 is NaN at row 3"):
+        model(X, y, 1.0)
+
+
+def test_wide_sparse_ridge_with_columns_of_very_unlike_scales(rng):
+    X = sparse.random_array((300, 12_000), density=2e-3, random_state=rng).multiply(
+        10 ** rng.uniform(-3, 3, 12_000)
+    )
+    y = rng.normal(size=300)
+    expected = Ridge(1.0).fit(X.toarray(), y).predict(X)
+    assert_allclose(regcore.ridge(X, y, standardize=False).predict(X), expected, atol=1e-6)
