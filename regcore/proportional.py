@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._moments import Moments
-from ._types import Array
+from ._types import Array, Mask
 
 HUBER = 2.0  # in robust standard deviations; skewed noise then costs little bias, and one row stays bounded
 MAD_TO_SD = 1.4826
@@ -85,3 +85,13 @@ def shift(parts: Array, log_ratio: Array, scale: float) -> tuple[Array, float]:
             break
     size = np.abs(log_ratio - np.log(factor))
     return delta, float(np.where(size < limit, size**2, limit * (2 * size - limit)).sum())
+
+
+def aliased(X: Array) -> Mask:
+    """The varying columns that take part in an exact linear relation, so that no data can separate them."""
+    sd = X.std(axis=0)
+    Z = (X - X.mean(axis=0))[:, sd > 0] / sd[sd > 0]
+    values, vectors = np.linalg.eigh(Z.T @ Z / len(X))
+    found = np.zeros(X.shape[1], bool)
+    found[sd > 0] = (np.abs(vectors[:, values < 1e-10]) > 1e-3).any(axis=1)
+    return found

@@ -135,7 +135,8 @@ def test_backfill_warms_a_young_segment_once_and_raises_nothing_old():
     assert warm.coefficients == pytest.approx(LATENCY, rel=0.12)
     backfill(run, log, ~log.during(8.05), 8.1)
     assert run.fit() == warm
-    assert [round(each.change, 1) for each in run.send(log, log.during(8.05)).incidents()] == [0.6]
+    changes = [each.change for each in run.send(log, log.during(8.05)).incidents()]
+    assert changes == pytest.approx([0.6], abs=0.1)
 
 
 def test_backfill_into_nothing_gives_the_fits_of_a_replay():

@@ -1,21 +1,18 @@
-"""A new normal: accepted by an operator or by time, and undone."""
+"""A new normal, and the ways back from it."""
 
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch.engine import knowledge, samples, sentences
+from ridgewatch.engine import knowledge, samples
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.diary import Diary
 from ridgewatch.engine.knowledge import Knowledge, successes
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment, Undo, no_buckets
-from ridgewatch.engine.state import HOUR, clone
-from ridgewatch.engine.windows import ROWS
-from ridgewatch.records import Fit, Incident
+from ridgewatch.engine.state import HOUR, TINY, clone
+from ridgewatch.records import Fit
 
 LATEST, LATEST_ROWS = 3 * HOUR, 200  # the part of an incident that becomes the new normal
-SETTLING_ROWS = 20  # fewer could not carry a new fit
 LEVEL_ROWS = 200.0  # the weight of an accepted level against what follows it
 
 
@@ -23,56 +20,10 @@ class CommandError(Exception):
     """A command that cannot be carried out; the message says why."""
 
 
-def settle(segment: Segment, context: Context, row: int, at: float) -> None:
-    """Accepts the incidents that have lasted long enough. One that nobody closed would blind its segment."""
-    rules = {rule.key: rule for rule in segment.rules(context)}
-    lasting = context.alerts.accept_after_hours * HOUR
-    for key, alarm in segment.alarms.items():
-        if not (incident := alarm.incident):
-            continue
-        if key not in rules or not segment.can_judge(rules[key]):
-            context.resolve(incident, at, "superseded")
-            alarm.close(row)
-        elif _has_settled(segment, alarm, incident, rules[key].settles_after):
-            if not _persists(segment, context, alarm, rules[key]):
-                context.resolve(incident, at, "recovered")
-                alarm.close(row)
-                continue
-            _adopt(segment, context, alarm, row, at, "expired")
-            if incident.kind == "drift":
-                _leave_warning(segment, context, alarm.channel, incident, at)
-    for key, notice in list(segment.notices.items()):
-        if notice.kind == "accepted" and at - notice.fired_at.timestamp() >= lasting:
-            context.resolve(segment.notices.pop(key), at, "expired")
-
-
-def _has_settled(segment: Segment, alarm: Alarm, incident: Incident, after: float) -> bool:
-    """It has lasted, and enough rows from the second half of that time can vouch for it."""
-    buckets = segment.buckets
-    since = (incident.fired_at if incident.kind == "improvement" else incident.started_at).timestamp()
-    return bool(
-        buckets.at[-1] >= since + after
-        and buckets.sums[ROWS, buckets.at > since + after / 2].sum() >= SETTLING_ROWS
-    )
-
-
-def _persists(segment: Segment, context: Context, alarm: Alarm, rule: Rule) -> bool:
-    """A thin segment's incident can stay open merely for want of the evidence that it is over."""
-    buckets = segment.buckets
-    latest = buckets[
-        (buckets.at > buckets.at[-1] - min(LATEST, rule.settles_after / 2))
-        | (buckets.stop > buckets.stop[-1] - SETTLING_ROWS)
-    ]
-    weight = float(latest.weight[alarm.lead].sum())
-    excess = latest.score[alarm.lead].sum() - segment.known.usual_level(context.plan)[alarm.lead] * weight
-    floor = rule.floors[rule.channels.index(alarm.lead), 0, 0]
-    return bool(rule.sign * excess >= min(alarm.level / 2, 2 * floor) * weight)
-
-
 def accept(segment: Segment, context: Context, incident: str, at: float) -> None:
     for alarm in segment.alarms.values():
         if alarm.incident and alarm.incident.id == incident:
-            _adopt(segment, context, alarm, segment.settled, at, "accepted")
+            adopt(segment, context, alarm, segment.settled, at, "accepted")
     for notices in segment.notices, segment.early:
         for key in [key for key, notice in notices.items() if notice.id == incident]:
             notice = context.resolve(notices.pop(key), at, "accepted")
@@ -84,21 +35,25 @@ def accept(segment: Segment, context: Context, incident: str, at: float) -> None
 
 
 def undo(segment: Segment, context: Context, target: int | None, at: float) -> None:
-    plan, known = context.plan, segment.known
     choices = [channel for channel in segment.undo if target in (None, channel)]
     if not choices:
         raise CommandError(f"{segment.label} has no acceptance to undo; name a fit version, or relearn it")
     channel = max(choices, key=lambda channel: segment.undo[channel].at)
-    old = segment.undo.pop(channel)
+    if channel < len(context.plan.targets):
+        segment.end_incidents(context, at, "superseded", channel)
+    revert(segment, context, channel, segment.settled, at)
+
+
+def revert(segment: Segment, context: Context, channel: int, row: int, at: float) -> None:
+    """To the normal that a channel had before its last acceptance."""
+    plan, known, old = context.plan, segment.known, segment.undo.pop(channel)
     targets = [channel] if channel < len(plan.targets) else []
     if channel == plan.extrapolation:
         known.sample, known.territory = old.known.sample, old.known.territory
         targets = list(range(len(plan.targets)))
     for t in targets:
         known.learners[t] = known.learners[t].reverted(known.subject(plan, t), old.known.learners[t], at)
-    if channel < len(plan.targets):
-        segment.end_incidents(context, at, "superseded", channel)
-    _start_over(segment, context, channel, segment.settled, keep_slices=True)
+    _start_over(segment, context, channel, row)
     known.set_usual([channel], old.known.usual_level(plan)[channel], LEVEL_ROWS)
     for slot, level in old.slices.items():
         if channel < len(plan.targets) and slot in (terms := [each.term(plan) for each in segment.slots]):
@@ -121,7 +76,7 @@ def restore(segment: Segment, context: Context, target: int, fit: Fit, at: float
     coef = np.array([fit.coefficients[term] for term in terms])
     known.learners[target] = learner.restored(known.subject(plan, target), coef, at)
     segment.end_incidents(context, at, "superseded", target)
-    _start_over(segment, context, target, segment.settled, keep_slices=True)
+    _start_over(segment, context, target, segment.settled)
 
 
 def relearn(segment: Segment, context: Context, target: int | None, at: float) -> None:
@@ -141,22 +96,27 @@ def relearn(segment: Segment, context: Context, target: int | None, at: float) -
         for new, old in zip(segment.known.learners, known.learners, strict=True)
     ]
     segment.buckets, segment.recent = no_buckets(plan), segment.recent[:0]
-    segment.slots, segment.undo, segment.references = [], {}, [None] * plan.amounts
+    segment.slots, segment.undo, segment.gains, segment.references = [], {}, {}, [None] * plan.amounts
     segment.learned = segment.born = segment.settled
 
 
-def _adopt(segment: Segment, context: Context, alarm: Alarm, row: int, at: float, resolution: str) -> None:
+def adopt(segment: Segment, context: Context, alarm: Alarm, row: int, at: float, resolution: str) -> None:
     plan, known, channel, buckets = context.plan, segment.known, alarm.channel, segment.buckets
     assert alarm.incident
     context.resolve(alarm.incident, at, resolution)
     latest = min(int(buckets.start[buckets.at.searchsorted(buckets.at[-1] - LATEST)]), row - LATEST_ROWS)
     onset = min(int(buckets.start.searchsorted(max(alarm.onset, alarm.since))) + 1, len(buckets) - 1)
     start = max(latest, int(buckets.start[onset]) if alarm.onset >= buckets.start[0] else alarm.onset)
-    rows = samples.between(segment.recent, start, row, row)
+    rarity = segment.rarity[channel] if channel < len(plan.targets) else 1.0
+    rows, own = samples.between(segment.recent, start, row, row, rarity), buckets[buckets.start >= start]
+    means = own.score.sum(axis=1) / np.maximum(own.weight.sum(axis=1), TINY)
     alarm.close(row)
     _remember(segment, context, channel, at)
     if channel < len(plan.targets):
         known.learners[channel] = known.learners[channel].restarted(known.subject(plan, channel), rows, at)
+        if alarm.lead >= plan.mains:  # one slice moved, so each now stands elsewhere against the whole
+            for part in (plan.slice(slot, channel) for slot in range(len(segment.slots))):
+                known.set_usual([part], means[part] - means[channel], float(own.weight[part].sum()))
         for other in segment.alarms.values():
             if other.incident and other.channel == channel:
                 context.resolve(other.incident, at, "superseded")
@@ -166,10 +126,7 @@ def _adopt(segment: Segment, context: Context, alarm: Alarm, row: int, at: float
     elif channel == plan.extrapolation:
         _expand(segment, context, rows, at)
     else:
-        own = buckets[int(buckets.start.searchsorted(start)) :]
-        known.set_usual(
-            [channel], float(own.score[channel].sum() / max(own.weight[channel].sum(), 1e-9)), LEVEL_ROWS
-        )
+        known.set_usual([channel], means[channel], LEVEL_ROWS)
     _start_over(segment, context, channel, row)
 
 
@@ -195,16 +152,13 @@ def _remember(segment: Segment, context: Context, channel: int, at: float) -> No
     segment.undo[channel] = Undo(at, known, list(segment.references), slices)
 
 
-def _start_over(
-    segment: Segment, context: Context, channel: int, row: int, keep_slices: bool = False
-) -> None:
+def _start_over(segment: Segment, context: Context, channel: int, row: int) -> None:
     """From this row on, a channel is measured from a new normal, and no earlier row counts for it."""
     plan, known = context.plan, segment.known
     channels = [channel]
     if channel < len(plan.targets):
         segment.born = row
-        if not keep_slices:
-            known.set_usual([plan.slice(slot, channel) for slot in range(len(segment.slots))], 0.0, 0.0)
+        segment.gains.pop(channel, None)
     if channel < plan.amounts:
         channels.append(plan.tail(channel))
         segment.references[channel] = None
@@ -215,16 +169,3 @@ def _start_over(
         segment.judged_from[each] = row
         known.start_regime(each, float(segment.buckets.at[-1:].max(initial=segment.first)))
     known.noise_due = 0.0
-
-
-def _leave_warning(segment: Segment, context: Context, target: int, drift: Incident, at: float) -> None:
-    """So that nobody reads the end of the page as a repair."""
-    started = drift.started_at.timestamp()
-    notice = segment.incident(context.plan, "accepted", target, started, at, drift.id)
-    text = sentences.accepted(drift, at - started)
-    notice = replace(
-        notice, change=drift.change, causes=drift.causes, split=drift.split, headline=text, summary=text
-    )
-    if earlier := segment.notices.get(f"accepted/{target}"):
-        context.resolve(earlier, at, "superseded")
-    segment.notices[f"accepted/{target}"] = context.publish(notice)

@@ -14,13 +14,16 @@ from ridgewatch.records import Incident
 
 BLIP = 2 * MINUTE  # the worst stretch of this length must not be all that a window shows:
 REMAINDER = 0.7  # the rest must reach this share of the threshold
+BURST_PAUSE, BURST_ROWS = 30 * MINUTE, 50
 LENIENCY = 1.5  # standard deviations by which a shorter window may fall below half of a longer one's level
 WHOLE = 1.5  # a part is followed only if it stands out this many times more than the whole
 CLEAR = 0.6  # of the smallest change: recovery lies below it, well apart from firing
 RECOVERY_EVIDENCE = 3.3  # standard deviations below the incident's level
 PAUSE_ROWS = 20  # the normal rows that a pause counts as, when an onset is sought
 GONE = 15  # requests that a slice should have had, and did not
-ESCALATION = np.log(1.5)  # worse by half than when it last notified
+RELAPSE = HOUR  # an incident this soon after the last must be clear over a longer window to recover
+SHORT_CLEAR, LONG_CLEAR = 1, 3  # windows: 10 and 40 minutes
+ESCALATION = 0.2, 0.4  # its log ratio has doubled since it last notified, by at least and at most so much
 FIRST_REVIEW, LAST_REVIEW = 2 * MINUTE, HOUR  # an explanation is renewed at doubling intervals
 LATEST = 1 << 62  # later than any row or bucket
 
@@ -30,7 +33,7 @@ class Witness(Protocol):
 
     def confirms(self, rule: Rule, channel: int, start: int, end: int, bar: float) -> bool: ...
     def opened(self, rule: Rule, alarm: "Alarm", onset: int, end: int) -> None: ...
-    def reviewed(self, rule: Rule, alarm: "Alarm", end: int, escalated: bool) -> None: ...
+    def reviewed(self, rule: Rule, alarm: "Alarm", end: int, escalated: bool, eased: bool) -> None: ...
     def continued(self, rule: Rule, alarm: "Alarm", end: int, recovered: bool) -> None: ...
 
 
@@ -45,7 +48,7 @@ class Alarm(Struct):
     fired: int = 0
     counted: int = 0  # the incident's record covers the rows from its onset up to this one
     excess: float = 0.0  # the most that it has shown
-    since: int = 0  # the explanation goes back to the onset, or to the last escalation at this row
+    since: int = 0  # the explanation goes back to the onset, or to this row if its level has since changed
     finding: str = ""
     lead: int = 0  # the channel that shows it best
     level: float = 0.0  # in that channel
@@ -53,6 +56,8 @@ class Alarm(Struct):
     share: float = 1.0  # of the rows, that count in that channel
     notified: float = 0.0  # the target's log ratio at the last notification
     review_at: float = 0.0
+    clear_over: int = SHORT_CLEAR
+    recovered_at: float = 0.0
 
     @property
     def onset(self) -> int:
@@ -119,7 +124,9 @@ class _Pass:
         at = buckets.at[start : end + 1]
         surplus = windows.running(excess - REMAINDER * bar * weight)
         worst = surplus[at.searchsorted(at + BLIP)] - surplus[:-1]
-        if surplus[-1] - worst.max() <= 0:
+        # A job's burst after a long pause is all the traffic that there is.
+        burst = start > 0 and at[0] - buckets.at[start - 1] >= BURST_PAUSE and at[-1] - at[0] < BLIP
+        if surplus[-1] - worst.max() <= 0 and not (burst and weight.sum() >= BURST_ROWS):
             return False
         onset = self._onset(c, float(self.mean[c, k, b]), end)
         onset = min(onset, max(start, int(self.evidence.starts[0, b])))  # fewer rows could not be explained
@@ -131,6 +138,8 @@ class _Pass:
         alarm.spans = [*alarm.spans, (int(buckets.start[onset]), LATEST)]
         alarm.fired, alarm.counted, alarm.excess, alarm.finding = int(buckets.stop[end]), alarm.onset, 0.0, ""
         alarm.lead, alarm.review_at = rule.channels[c], float(buckets.at[end]) + FIRST_REVIEW
+        relapse = buckets.at[onset] - alarm.recovered_at < RELAPSE
+        alarm.clear_over = LONG_CLEAR if relapse else SHORT_CLEAR
         self._measure(end)
         alarm.notified = self._severity(onset, end)
         self.witness.opened(rule, alarm, onset, end)
@@ -152,7 +161,7 @@ class _Pass:
     def _measure(self, end: int) -> None:
         """Chooses the channel to follow: the whole, unless one part shows far more."""
         alarm, rule = self.alarm, self.rule
-        start = min(int(self.buckets.start.searchsorted(alarm.onset)), end)
+        start = min(int(self.buckets.start.searchsorted(max(alarm.onset, alarm.since))), end)
         levels = np.array([self._level(c, start, end) for c in range(len(rule.channels))])
         strength = levels / self.threshold[..., end - self.first].min(axis=1)
         strength[0] *= WHOLE
@@ -174,27 +183,28 @@ class _Pass:
         c = rule.channels.index(alarm.lead)
         after = evidence.begins[:, b:] >= alarm.fired
         recovered, worse = self._recovered(c, b, after), self._worse(b, after)
-        review = (self.buckets.at[self.first + b :] >= alarm.review_at) & (
-            self.mean[c, 0, b:] > alarm.level / 2
-        )
-        events = recovered | worse | review
+        eased = self._eased(c, b)
+        review = self.buckets.at[self.first + b :] >= alarm.review_at
+        review &= self.mean[c, 0, b:] > alarm.level / 2
+        events = recovered | worse | eased | review
         if not events.any():
             return LATEST
         at = int(events.argmax())
         end = self.first + b + at
+        now = float(self.buckets.at[end])
         if recovered[at]:
             self.witness.continued(rule, alarm, end, recovered=True)
             alarm.close(int(self.buckets.stop[end]))
-        else:
-            assert alarm.incident
-            now = float(self.buckets.at[end])
-            alarm.review_at = now + min(
-                max(now - alarm.incident.fired_at.timestamp(), FIRST_REVIEW), LAST_REVIEW
-            )
-            self._measure(end)
-            if worse[at]:
-                alarm.notified = self._severity(int(evidence.starts[0, b + at]), end)
-            self.witness.reviewed(rule, alarm, end, escalated=bool(worse[at]))
+            alarm.recovered_at = now
+            return b + at + 1
+        assert alarm.incident
+        if worse[at] or eased[at]:
+            start = int(evidence.starts[0 if worse[at] else 2, b + at])
+            alarm.since, alarm.notified = int(self.buckets.start[start]), self._severity(start, end)
+        age = 0 if worse[at] else now - alarm.incident.fired_at.timestamp()
+        alarm.review_at = now + min(max(age, FIRST_REVIEW), LAST_REVIEW)
+        self._measure(end)
+        self.witness.reviewed(rule, alarm, end, escalated=bool(worse[at]), eased=bool(eased[at]))
         return b + at + 1
 
     def _recovered(self, c: int, b: int, after: Array) -> Array:
@@ -213,7 +223,7 @@ class _Pass:
             & (self.calm[:, b:] | (self.rule.sign < 0))
             & ~np.logical_or.accumulate(self.breach[..., b:].any(axis=0))
         )
-        recovered: Array = clear[1:].any(axis=0)
+        recovered: Array = clear[self.alarm.clear_over :].any(axis=0)
         return recovered
 
     def _worse(self, b: int, after: Array) -> Array:
@@ -227,6 +237,19 @@ class _Pass:
             if rule.target == evidence.plan.failure
             else self.sd[0, :2, b:]
         )
-        beyond = (ratio - 2 * doubt > self.alarm.notified + ESCALATION) & evidence.valid[rule.target, :2, b:]
+        beyond = (
+            ratio - 2 * doubt > self.alarm.notified + np.clip(self.alarm.notified, *ESCALATION)
+        ) & evidence.valid[rule.target, :2, b:]
         worse: Array = beyond.all(axis=0) & after[0]
         return worse
+
+    def _eased(self, c: int, b: int) -> Array:
+        """Still going on, but for a good while at half the size or less."""
+        alarm, rule, evidence = self.alarm, self.rule, self.evidence
+        if alarm.notified < ESCALATION[1] or rule.target is None:
+            return np.zeros(self.breach.shape[2] - b, bool)
+        totals = evidence.totals[rule.target, :, : LONG_CLEAR + 1, b:]
+        smaller = (rule.sign * log_ratio(evidence.plan, rule.target, totals) < alarm.notified / 2).all(axis=0)
+        fresh = evidence.begins[LONG_CLEAR, b:] > max(alarm.fired, alarm.since)
+        eased: Array = smaller & fresh & self.breach[c, 2, b:]
+        return eased

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from ridgewatch.engine import clock, fits, learning, reports, samples, state
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.diary import LENGTH
+from ridgewatch.engine.learner import Learner, Subject
 from ridgewatch.engine.roster import Key, Roster
 from ridgewatch.engine.rows import Names, Rows
+from ridgewatch.engine.rules import PRICE_CHANGE
 from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.state import HOUR, TINY
 
 HISTORY = "history/"
+TRUSTED_AGE = 3 * HOUR  # where history disagrees with a live fit older than this, the live one stays
 
 
 class History:
@@ -68,6 +73,26 @@ class History:
         self.segments = {}
 
 
+def _differ(subject: Subject, own: Learner, other: Learner, least: float) -> bool:
+    """Whether two fits of an amount are so far apart that a blend would suit neither."""
+    if not (own.baseline and other.baseline):
+        return False
+    rows = own.sample.rows
+    X = subject.design(rows)
+    if len(X) + 1 != len(other.baseline.coef):
+        return False
+    gap = np.log(
+        (other.baseline.mean(other.baseline.expected(X, None)) + own.baseline.pad + TINY)
+        / own.baseline.expected(X, None)
+        / own.baseline.mean_ratio
+    )
+    return bool(
+        np.abs(gap).mean() > PRICE_CHANGE
+        if other.baseline.exact
+        else abs(gap.mean()) > least + 2 * own.baseline.noise / len(rows) ** 0.5
+    )
+
+
 def _merge(live: Segment, past: Segment, context: Context) -> None:
     plan, known, aside = context.plan, live.known, Context(context.plan, context.alerts, context.marks)
     clock.close_open_bucket(past, aside)
@@ -86,8 +111,15 @@ def _merge(live: Segment, past: Segment, context: Context) -> None:
                 known.learners[t] = replace(own, sample=own.sample.merge(other.sample, halved))
                 continue
             subject = known.subject(plan, t)
-            known.learners[t] = new = own.merged(subject, other, halved, at)
-            known.regimes[t] = old.regimes[t] + known.regimes[t]
+            apart = _differ(subject, own, other, context.alerts.min_change)
+            if not apart:
+                new = own.merged(subject, other, halved, at)
+            elif at - live.first < TRUSTED_AGE:  # it may have been started during an incident
+                new = own.reverted(subject, other, at)
+            else:
+                new = own
+            known.learners[t] = new
+            known.regimes[t] = old.regimes[t] + [live.first] * apart + known.regimes[t]
             if new.model and other.model and len(new.model.coef) == len(other.model.coef):
                 X = subject.design(new.sample.rows)  # brings the two diaries onto one scale
                 levels[t] += new.lift - new.model.level(X) - other.lift + other.model.level(X)

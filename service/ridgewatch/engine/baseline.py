@@ -12,7 +12,11 @@ from ridgewatch.engine.state import HOUR, Array, middle
 from ridgewatch.engine.tenants import Offsets
 
 LEAST_NOISE = 0.002  # an exact formula still has its rounding
-EXACT = 0.005  # a cost with less noise than this follows a formula
+EXACT, EXACT_SHARE = 0.005, 0.97  # a formula holds this closely for this share of the rows
+BULK, BULK_SD = 0.65, 0.935  # the clip takes in this share of the rows, which for normal noise lie so far out
+ABSURD = 100.0  # in means for people, a request counts as at most this many times its expected value
+LOG_ABSURD = float(np.log(ABSURD))
+FREAKS = 0.003  # the share of a sample, at least one row, that has no say in a mean
 CLIP = 3.0  # standard deviations that one request can count for
 LEAST_CLIP = 0.7  # but a doubling always counts in full
 TAIL = 3.5  # standard deviations beyond which a request is in the tail
@@ -31,12 +35,15 @@ class Baseline(Struct, frozen=True):
     pad: float
     floor: float  # the least expected value
     scale: float  # robust spread of log(y/ŷ)
+    exact: bool = False
+    clip: float = LEAST_CLIP
     shape: Shape | None = None
     offsets: Offsets | None = None
     centre: float = 0.0  # the usual log(y/ŷ), after shape and offsets
     noise: float = 1.0  # standard deviation of a clipped residual
     tail: float = LEAST_TAIL
     mean_ratio: float = 1.0  # of y to its expected logarithm's exponential
+    lean: float = 0.0  # the usual mean of residuals that are only clipped at ABSURD
     quantiles: Array | None = None  # of a stranger's residual
     errors: Array | None = None  # standard errors at one effective row
     least_errors: Array | None = None
@@ -45,7 +52,9 @@ class Baseline(Struct, frozen=True):
     @classmethod
     def of(cls, X: Array, y: Array, trust: Array, timed: bool) -> "Baseline":
         """A robust fit from scratch."""
-        pad = _resolution(y) / 2 if timed else 0.0
+        step = _resolution(y)
+        # A round price is no sign of rounding, unless costs differ by only a few such steps.
+        pad = step / 2 if timed or (middle(y) <= 3 * step < 0.1 and np.ptp(y) > 0) else 0.0
         y = y + pad
         floor = middle(y, 0.02) / 2
         least = max(LEAST_NOISE, pad / 3**0.5 / middle(y))
@@ -56,14 +65,6 @@ class Baseline(Struct, frozen=True):
     def solved(self, moments: Moments) -> "Baseline":
         penalty = proportional.penalty(moments, self.scale)
         return replace(self, moments=moments.to_bytes(), coef=moments.solve(penalty), penalty=penalty)
-
-    @property
-    def exact(self) -> bool:
-        return self.scale < EXACT
-
-    @property
-    def clip(self) -> float:
-        return max(CLIP * self.scale, LEAST_CLIP)
 
     @property
     def coefficients(self) -> Array:
@@ -108,9 +109,12 @@ class Baseline(Struct, frozen=True):
         y = y + self.pad
         residual = np.log(y / line) - cycle
         least = max(LEAST_NOISE, self.pad / 3**0.5 / middle(y))
-        new = replace(self, scale=max(proportional.spread(residual), least), shape=None, offsets=None)
-        if not new.exact:
-            centre = middle(residual)
+        centre, scale = middle(residual), max(proportional.spread(residual), least)
+        deviation = np.abs(residual - centre)
+        exact = scale < EXACT and middle(deviation, min(EXACT_SHARE, 1 - 2 / len(y))) < CLIP * EXACT
+        clip = max(CLIP * scale, CLIP * middle(deviation, BULK) / BULK_SD, LEAST_CLIP)
+        new = replace(self, scale=scale, exact=exact, clip=clip, shape=None, offsets=None)
+        if not exact:
             clipped = residual.clip(centre - new.clip, centre + new.clip)
             offsets = Offsets.of(rows, clipped)
             shape = Shape.of(X, line, clipped - offsets.at(rows.tenant) if offsets else clipped)
@@ -121,7 +125,13 @@ class Baseline(Struct, frozen=True):
         # Residuals of the rows that made the fit are too small, by the share of freedom that it took.
         widen = ((len(y) + len(self.coef)) / max(len(y) - len(self.coef), 1)) ** 0.5
         noise = max(float(np.sqrt(np.mean(residual.clip(-new.clip, new.clip) ** 2))), least) * widen
+        tame = _tamed(residual).clip(-LOG_ABSURD, LOG_ABSURD)
         alone = proportional.standard_errors(X.T, y, line, new.scale, np.arange(len(y)))
+        alone[1:][aliased := proportional.aliased(X.T)] = np.nan
+        advice = shapes.advice(terms, X, y, line, new.scale, new.shape) if new.shape else None
+        if aliased.any():
+            names = ", ".join(np.array(terms[1:])[aliased])
+            advice = f"Each of {names} follows from the others, so only their sum means anything. Drop one."
         clustered, hour = alone, rows.time // HOUR
         if len(y) >= CLUSTER_ROWS and not new.exact:
             for groups in hour, np.where(rows.tenant == NO_TEXT, -hour, rows.tenant):
@@ -130,21 +140,26 @@ class Baseline(Struct, frozen=True):
             new,
             noise=noise,
             tail=max(TAIL * noise, middle(residual, 0.99), LEAST_TAIL),
-            mean_ratio=float(np.exp(np.minimum(residual, 3)).mean()),
+            mean_ratio=float(np.exp(tame).mean()),
+            lean=float(tame.mean()),
             quantiles=(widen * np.sort(stranger)[(QUANTILES * (len(y) - 1)).round().astype(int)]).astype(
                 "f4"
             ),
             errors=alone * len(y) ** 0.5,
             least_errors=np.sqrt(np.fmax(clustered**2 - CLUSTER_CHANCE * alone**2, 0)),
-            advice=shapes.advice(terms, X, y, line, new.scale, new.shape) if new.shape else None,
+            advice=advice,
         )
 
     def centred(self, rows: Rows, X: Array, y: Array, cycle: Array) -> "Baseline":
         """With the centre at which the sample's clipped residuals average zero."""
         residual = self.residual(X, y, rows.tenant) - cycle
         shift = middle(residual)
-        if not self.exact:
-            shift += float((residual - shift).clip(-self.clip, self.clip).mean())
+        residual = _tamed(residual) if self.exact else residual
+        for _ in range(3):  # Newton's steps to Huber's location
+            left = residual - shift
+            shift += float(
+                left.clip(-self.clip, self.clip).mean() / max((np.abs(left) < self.clip).mean(), 0.5)
+            )
         return replace(self, centre=self.centre + shift)
 
     def standard_errors(self, rows: float, wander: float) -> Array:
@@ -165,10 +180,16 @@ class Baseline(Struct, frozen=True):
         return factors
 
 
-def _resolution(seconds: Array) -> float:
-    """The coarsest decimal step that all these times are multiples of."""
+def _tamed(values: Array) -> Array:
+    ordered, edge = np.sort(values), max(1, int(FREAKS * len(values)))
+    tamed: Array = values.clip(ordered[edge], ordered[-1 - edge])
+    return tamed
+
+
+def _resolution(values: Array) -> float:
+    """The coarsest decimal step that all these values are multiples of."""
     for step in 1.0, 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6:
-        steps = seconds / step
+        steps = values / step
         if (np.abs(steps - steps.round()) <= 1e-6 * steps).all():
             return step
     return 1e-9

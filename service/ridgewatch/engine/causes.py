@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 
 from regcore import proportional
-from ridgewatch.engine.baseline import Baseline
-from ridgewatch.engine.scoring import ABSURD
+from ridgewatch.engine.baseline import ABSURD, Baseline
 from ridgewatch.engine.state import TINY, Array
 from ridgewatch.records import Cause
 
@@ -39,9 +38,8 @@ def account(
     expected: Array,
     slices: dict[str, Array],
 ) -> Account:
-    """`slices` maps a term to its rows."""
+    """`y` includes the pad, and `slices` maps a term to its rows."""
     n, line, mean = len(y), baseline.line(X), baseline.mean(expected)
-    y = y + baseline.pad
     residual = np.log(y / expected)
     design = np.vstack([np.ones(n), X])
     scale = max(baseline.scale, proportional.spread(residual) / 2)

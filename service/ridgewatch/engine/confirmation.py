@@ -37,12 +37,16 @@ def confirms(
             rule.sign < 0 or channel != target or bool(totals[OBSERVED] > FAILURE_FACTOR * totals[EXPECTED])
         )
     if channel >= plan.mains:
-        rows = rows[segment.slots[(channel - plan.mains) // len(plan.targets)].holds(rows)]
+        rows = rows[segment.slots[plan.slot(channel)].holds(rows)]
     rows, _, expected = explanation.judged(plan, segment, target, rows)
     if not len(rows):
         return True  # a slice too thin to show in the sample
     baseline = learner.baseline
     residual = np.log((rows.y[target] + baseline.pad) / expected)
+    until, gain = segment.gains.get(target, (0.0, 0.0))
+    on_trial = rule.sign > 0 and window.at[-1] < until
+    if on_trial and residual.mean() - 2 * residual.std() / len(rows) ** 0.5 < gain + bar:
+        return False  # it is not clearly worse than before the improvement
     score = residual.clip(-baseline.clip, baseline.clip)
     if channel == plan.tail(target):
         # When everything is slower, more requests pass the tail's mark; that is the main channel's case.

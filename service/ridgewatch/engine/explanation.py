@@ -1,19 +1,31 @@
 """Fills an incident in from its rows: size, causes, traffic mix, and the finding in words."""
 
-from math import log
+from math import expm1, log
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from ridgewatch import words
 from ridgewatch.engine import causes, sentences
+from ridgewatch.engine.baseline import LOG_ABSURD
 from ridgewatch.engine.knowledge import successes
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Segment
 from ridgewatch.engine.state import TINY, Array
-from ridgewatch.engine.windows import COUNT, EXPECTED, OBSERVED
+from ridgewatch.engine.windows import COUNT, EXPECTED, LOG_RATIO, OBSERVED
 from ridgewatch.records import Cause, Incident, Split
+
+SLIGHT = 0.06  # a change of the whole that a sample shows by chance
+
+
+class Part(NamedTuple):
+    """The slice that raised an incident, as its own sums show it. It may be too small to show in a sample."""
+
+    term: str
+    level: float
+    share: float
 
 
 def judged(plan: Plan, segment: Segment, target: int, rows: Rows) -> tuple[Rows, Array, Array]:
@@ -27,23 +39,44 @@ def judged(plan: Plan, segment: Segment, target: int, rows: Rows) -> tuple[Rows,
     return rows, X, baseline.expected(X, rows.tenant) * np.exp(subject.cycle(rows.time))
 
 
-def amount(plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows) -> tuple[Incident, str]:
+def amount(
+    plan: Plan,
+    segment: Segment,
+    incident: Incident,
+    target: int,
+    rows: Rows,
+    totals: Array | None,
+    part: Part | None,
+) -> tuple[Incident, str]:
+    """`totals` are of all the rows of which `rows` is a sample, if they are still at hand."""
     known = segment.known
     baseline, subject = known.learners[target].baseline, known.subject(plan, target)
     assert baseline
     rows, X, expected = judged(plan, segment, target, rows)
     if not len(rows):
         return incident, ""
+    y = subject.values(rows) + baseline.pad
+    residual = np.log(y / expected)
     if baseline.exact:  # a formula shows the very row at which it changed
-        first = (np.abs(np.log(subject.values(rows) / expected)) > 2 * baseline.scale).argmax()
-        rows, X, expected = rows[int(first) :], X[:, first:], expected[first:]
+        first = int((np.abs(residual) > 2 * baseline.scale).argmax())
+        rows, X, y, expected = rows[first:], X[:, first:], y[first:], expected[first:]
+    elif totals is not None and totals[COUNT] > len(rows):  # takes the sample's chance out of the size
+        y = y * np.exp(
+            totals[LOG_RATIO] / totals[COUNT] + baseline.lean - residual.clip(-LOG_ABSURD, LOG_ABSURD).mean()
+        )
     slices = {slot.term(plan): slot.holds(rows) for slot in segment.slots}
     usual = known.usual_level(plan)
     for slot, held in enumerate(slices.values()):
         expected[held] *= np.exp(usual[plan.slice(slot, target)])
-    account = causes.account(
-        baseline, subject.territory.terms(plan), X, subject.values(rows), expected, slices
-    )
+    account = causes.account(baseline, subject.territory.terms(plan), X, y, expected, slices)
+    if (
+        part
+        and account.form != "slice"
+        and abs(account.change) < 2 * abs(part.share * expm1(part.level)) + SLIGHT
+    ):
+        before = float(baseline.mean(expected).mean())
+        cause = Cause(part.term, before, before * (1 + expm1(part.level)), 1.0)
+        account = causes.Account("slice", [cause], part.share * expm1(part.level))
     cycle = float(subject.cycle(rows.time).mean())
     split = _split(plan, segment, target, float(baseline.mean(expected).mean()), cycle, account.change)
     incident = replace(incident, change=account.change, causes=account.causes, split=split)
@@ -51,7 +84,13 @@ def amount(plan: Plan, segment: Segment, incident: Incident, target: int, rows: 
 
 
 def failure(
-    plan: Plan, segment: Segment, incident: Incident, target: int, rows: Rows, totals: Array
+    plan: Plan,
+    segment: Segment,
+    incident: Incident,
+    target: int,
+    rows: Rows,
+    totals: Array,
+    part: Part | None,
 ) -> tuple[Incident, str]:
     odds, subject = segment.known.learners[target].odds, segment.known.subject(plan, target)
     assert odds
@@ -59,6 +98,8 @@ def failure(
     expected = max(expected, 1e-9)
     slices = {slot.term(plan): slot.holds(rows) for slot in segment.slots}
     found = causes.failure_causes(rows.y[target] == 1, odds.expected(subject.design(rows)), slices)
+    if part and not found and part.share < causes.MOST:
+        found = [Cause(part.term, expected, min(expected + part.level, 1.0), 1.0)]
     if not found:
         failed, fine, intercept = (
             float(totals[OBSERVED]),

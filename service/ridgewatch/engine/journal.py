@@ -4,6 +4,10 @@ Storing each segment every minute would write far more than changed. So batches 
 segments in turn, and after a restart the batches that a segment's stored form lacks are taken again.
 """
 
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+
 import pyarrow as pa
 
 from ridgewatch.engine import batch
@@ -21,15 +25,22 @@ def joined(entries: list[Entry]) -> pa.Table:
 class Journal:
     def __init__(self, stored: dict[int, bytes], evaluated: int) -> None:
         self.sizes: dict[int, int] = {}  # rows of each stored entry
-        self.redo: list[Entry] = []
+        self._redo: list[Entry] = []
         self.queue: list[Entry] = []
         for number, data in sorted(stored.items()):
             table = batch.from_bytes(data)
             self.sizes[number] = len(table)
-            (self.redo if number <= evaluated else self.queue).append((number, table))
+            (self._redo if number <= evaluated else self.queue).append((number, table))
         self.last = max([evaluated, *stored])
         self.queued = sum(len(table) for _, table in self.queue)
         self.unwritten: list[Entry] = []
+
+    def redo(self, rows: int) -> Iterator[list[Entry]]:
+        """The stored entries that segments had already taken, about this many rows at a time."""
+        while self._redo:
+            count = 1 + bisect_left(list(accumulate(len(table) for _, table in self._redo)), rows)
+            entries, self._redo = self._redo[:count], self._redo[count:]
+            yield entries
 
     def add(self, table: pa.Table, stored: bool) -> None:
         self.last += 1

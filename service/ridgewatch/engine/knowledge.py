@@ -34,6 +34,7 @@ class Lesson:
     buckets: Buckets
     clean: Array  # [main channels, buckets]
     rows: Rows  # a sample of them
+    taught: list[Rows]  # for each target, a sample of the clean ones that have it
     sums: list[Array | None]  # for each target, [buckets, k]
 
 
@@ -86,11 +87,8 @@ class Knowledge(Struct):
         self.unsurveyed += count / self.rows
         self.sample = self.sample.add(successes(plan, rows), halved)
         start_over = self.unsurveyed >= STUDY_AFTER and not frozen and self.survey(plan, names)
-        bucket = buckets.stop.searchsorted(rows.seq, "right")
-        for t, (learner, sums, clean) in enumerate(
-            zip(self.learners, lesson.sums, lesson.clean, strict=False)
-        ):
-            own = rows[clean[bucket] & ~np.isnan(rows.y[t])]
+        for t, learner in enumerate(self.learners):
+            own, sums, clean = lesson.taught[t], lesson.sums[t], lesson.clean[t]
             if self.territory is None or start_over:
                 learner = replace(learner, sample=learner.sample.add(own, halved))
                 self.learners[t] = learner.rebuilt(self.subject(plan, t), at) if self.territory else learner

@@ -5,9 +5,10 @@ from zlib import crc32
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch.engine import acceptance, creep, fits, samples
+from ridgewatch.engine import creep, fits, samples, settling
 from ridgewatch.engine.knowledge import Lesson
 from ridgewatch.engine.plan import MAX_SLICE_VALUES
+from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, HOUR, MINUTE, Array
 from ridgewatch.engine.windows import COMMON, LEAST_ROWS, LENGTHS
@@ -35,7 +36,7 @@ def learn(segment: Segment, context: Context, row: int, at: float) -> None:
         if lesson := _release(segment, context, row, at):
             outside = any(a.incident and a.channel == plan.extrapolation for a in segment.alarms.values())
             known.learn(plan, lesson, segment.names, frozen=outside, at=at)
-        acceptance.settle(segment, context, row, at)
+        settling.settle(segment, context, row, at)
         known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))
     creep.review(segment, context, at)
     _prune(segment, context, row, at)
@@ -68,8 +69,7 @@ def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson 
         aligned = np.concatenate([np.zeros((len(buckets), held.shape[1])), held])[-len(buckets) :]
         sums[t], segment.held[t] = aligned[first:last], aligned[last:].copy()
     buckets = buckets[first:last]
-    rows = samples.between(segment.recent, segment.learned, int(buckets.stop[-1]), row)
-    segment.learned = int(buckets.stop[-1])
+    since, segment.learned = segment.learned, int(buckets.stop[-1])
 
     normal = np.ones(len(buckets), bool)
     for mark in context.marks:
@@ -82,8 +82,21 @@ def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson 
         for start, stop in alarm.spans:
             clean[alarm.channel] &= (buckets.stop <= start) | (buckets.start >= stop)
     clean[len(plan.targets) : plan.extrapolation] &= clean[: plan.amounts]  # a tail goes with its target
-    rows = rows[normal[buckets.stop.searchsorted(rows.seq, "right")]]
-    return Lesson(buckets[normal], clean[:, normal], rows, [None if s is None else s[normal] for s in sums])
+
+    def sample(wanted: Array, target: int | None) -> Rows:
+        rarity = 1.0 if target is None else segment.rarity[target]
+        rows = samples.between(segment.recent, since, segment.learned, row, rarity)
+        kept = wanted[buckets.stop.searchsorted(rows.seq, "right")]
+        return rows[kept if target is None else kept & (rows.y[target] >= 0)]
+
+    taught = [sample(normal & clean[t], t) for t in range(len(plan.targets))]
+    return Lesson(
+        buckets[normal],
+        clean[:, normal],
+        sample(normal, None),
+        taught,
+        [None if s is None else s[normal] for s in sums],
+    )
 
 
 def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
@@ -98,25 +111,28 @@ def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
         max(int(min(longest, buckets.start.searchsorted(segment.learned))) - 1, 0) :
     ].copy()
     firing = [alarm.onset for alarm in segment.alarms.values() if alarm.incident]
-    recent = samples.thinned(segment.recent, row)
+    recent = samples.thinned(segment.recent, row, segment.rarity)
+    segment.rarity = samples.rarity(segment.known.sample.rows)
     needed = min([segment.learned, *firing, *recent.seq[-SPARE_ROWS:][:1].tolist()])
     segment.recent = recent[recent.seq >= min([max(int(buckets.start[0]), needed), *firing])]
     for alarm in segment.alarms.values():
         alarm.spans = [span for span in alarm.spans if span[1] > segment.learned]
     segment.undo = {channel: undo for channel, undo in segment.undo.items() if at - undo.at < UNDO_FOR}
-    if len(segment.slots) > MAX_SLICE_VALUES / 3 and not firing and not segment.early:
+    if len(segment.slots) > MAX_SLICE_VALUES / 3:
         _drop_idle_slices(segment, context, at)
 
 
 def _drop_idle_slices(segment: Segment, context: Context, at: float) -> None:
     plan, buckets = context.plan, segment.buckets
     weight = buckets.weight[plan.mains :].reshape(len(segment.slots), -1).sum(axis=1) / len(plan.targets)
-    keep = [
-        w >= IDLE_SLICE_ROWS or at - slot.since < HOUR for slot, w in zip(segment.slots, weight, strict=True)
-    ]
-    if all(keep):
+    keep = (weight >= IDLE_SLICE_ROWS) | [at - slot.since < HOUR for slot in segment.slots]
+    following = [alarm for alarm in segment.alarms.values() if alarm.incident and alarm.lead >= plan.mains]
+    keep[[plan.slot(alarm.lead) for alarm in following]] = True
+    if keep.all():
         return
     channels = np.r_[np.ones(plan.mains, bool), np.repeat(keep, len(plan.targets))]
+    for alarm in following:
+        alarm.lead = int(channels[: alarm.lead].sum())
     segment.slots = [slot for slot, kept in zip(segment.slots, keep, strict=True) if kept]
     segment.known.usual = segment.known.usual[:, channels]
     segment.buckets = replace(buckets, sums=buckets.sums[np.r_[np.ones(COMMON, bool), channels.repeat(2)]])

@@ -224,16 +224,15 @@ class Engine:
 
     def _redo(self) -> None:
         """Takes again the journal's rows that stored segments lack; what they yielded is stored already."""
-        entries, self._journal.redo = self._journal.redo, []
-        if not entries:
-            return
-        batch, ticked = journal.joined(entries), self._ledger.ticked
-        entry = np.repeat([number for number, _ in entries], [len(table) for _, table in entries])
-        rows, names = reading.read(self._plan, batch)
-        for key, at in reading.by_segment(self._plan, batch):
-            segment = self._segments.get(key)
-            if segment and len(own := clock.timely(segment, rows[at[entry[at] > segment.taken]])):
-                self._roster.unsaved[key], segment.taken = segment.taken, self._ledger.evaluated
-                segment.heard = max(segment.heard, min(float(own.time.max()), ticked))
-                with self._roster.working_on(key, ticked, len(own)):
-                    clock.advance(segment, self._roster.context(segment), own, names)
+        ticked, stored = self._ledger.ticked, {key: segment.taken for key, segment in self._segments.items()}
+        for entries in self._journal.redo(MAX_QUEUED):
+            batch = journal.joined(entries)
+            entry = np.repeat([number for number, _ in entries], [len(table) for _, table in entries])
+            rows, names = reading.read(self._plan, batch)
+            for key, at in reading.by_segment(self._plan, batch):
+                segment = self._segments.get(key)
+                if segment and len(own := clock.timely(segment, rows[at[entry[at] > stored[key]]])):
+                    self._roster.unsaved[key], segment.taken = stored[key], self._ledger.evaluated
+                    segment.heard = max(segment.heard, min(float(own.time.max()), ticked))
+                    with self._roster.working_on(key, ticked, len(own)):
+                        clock.advance(segment, self._roster.context(segment), own, names)

@@ -115,7 +115,8 @@ class Noise(Struct, frozen=True):
         prior = (PRIOR_SHARED * spread[:, None]) ** 2
         shared = (self.seen * self.shared + PRIOR_WINDOWS * prior) / (self.seen + PRIOR_WINDOWS)
         # As Student's t does, allow for a variance that is itself estimated.
-        shared += (z**2 + 1) / (2 * (self.seen + PRIOR_WINDOWS)) * np.where(self.seen, self.scatter, prior)
+        doubt = np.minimum((z**2 + 1) / (2 * (self.seen + PRIOR_WINDOWS)), 1)
+        shared += doubt * np.where(self.seen, self.scatter, prior)
         shared = np.minimum.accumulate(shared, axis=1)  # a longer mean cannot stray further
         shared[:, 0] *= 1.3  # the diary's cells are longer than the shortest window
         return Limits(z + self.skew * (z**2 - 1) / 6, shared, self.deflation, self.seconds)  # Cornish–Fisher

@@ -73,6 +73,10 @@ class Plan:
     def slice(self, slot: int, target: int) -> int:
         return self.mains + slot * len(self.targets) + target
 
+    def slot(self, channel: int) -> int:
+        """Of a slice's channel."""
+        return (channel - self.mains) // len(self.targets)
+
     def parents(self, channels: int) -> Array:
         """For each channel, the main channel whose noise and cycles it shares."""
         return self._parents[:channels]

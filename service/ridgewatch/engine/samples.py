@@ -9,6 +9,7 @@ from ridgewatch.engine.state import DAY, Array
 
 SIZE = 768  # rows behind quantiles and shapes: their error is then well under the smallest change
 RECENT = 384  # rows behind an explanation
+RAREST = 32  # bounds the recent sample if a target that was missing suddenly comes with every row
 HALF_LIFE = 2 * DAY  # long enough to average over daily cycles, short enough to follow 2% a day
 LEAST_ROWS = 500  # forgetting never halves the past in fewer new rows than this
 
@@ -20,16 +21,33 @@ def _draw(seq: Array) -> Array:
     return draw
 
 
-def thinned(rows: Rows, end: int) -> Rows:
-    """Keeps a row with probability RECENT / (rows since it), so that `between` can sample any suffix."""
-    return rows[_draw(rows.seq) * (end - rows.seq) <= RECENT]
+def thinned(rows: Rows, end: int, rarity: list[float]) -> Rows:
+    """Keeps a row with probability RECENT / (rows since it), so that `between` can sample any suffix.
+
+    A row that has a rare target is that many times likelier to stay.
+    """
+    age = _draw(rows.seq) * (end - rows.seq)
+    kept = age <= RECENT
+    for values, factor in zip(rows.y, rarity, strict=True):
+        if factor > 1:
+            kept |= (age <= factor * RECENT) & (values >= 0)
+    return rows[kept]
 
 
-def between(rows: Rows, start: int, stop: int, end: int) -> Rows:
-    """An even sample of the rows numbered `start` to `stop`, from rows thinned no later than `end`."""
+def rarity(sample: Rows) -> list[float]:
+    """For each target, one row in how many has it."""
+    shares = (sample.y >= 0).sum(axis=1) / max(len(sample), 1)
+    return [1 / max(share, 1 / RAREST) if share < 0.5 else 1.0 for share in shares.tolist()]
+
+
+def between(rows: Rows, start: int, stop: int, end: int, rarity: float = 1.0) -> Rows:
+    """An even sample of the rows numbered `start` to `stop`, from rows thinned no later than `end`.
+
+    With a target's `rarity`, it is even only among the rows that have that target.
+    """
     first, last = rows.seq.searchsorted([start, stop])
     rows = rows[first:last]
-    return rows[_draw(rows.seq) * (end - start) <= RECENT]
+    return rows[_draw(rows.seq) * (end - start) <= rarity * RECENT]
 
 
 def halvings(seconds: float, rows: float) -> float:

@@ -6,15 +6,13 @@ import numpy as np
 
 import regcore
 from regcore import proportional
+from ridgewatch.engine.baseline import ABSURD, LOG_ABSURD
 from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.state import Array
 from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, LONGEST_PAUSE, PAIRS, ROWS, SECONDS, SQUARES, WEIGHT, Buckets
-
-ABSURD = 100.0  # in totals, a request counts as at most this many times its expected value
-LOG_ABSURD = float(np.log(ABSURD))
 
 
 @dataclass
@@ -119,7 +117,7 @@ class _Scorer:
         totals[2] = np.maximum(
             self._sum(judged * expected) * baseline.mean_ratio - baseline.pad * totals[0], 0
         )
-        totals[3] = self._sum(judged * residual.clip(-LOG_ABSURD, LOG_ABSURD))
+        totals[3] = self._sum(judged * residual.clip(-LOG_ABSURD, LOG_ABSURD)) - baseline.lean * totals[0]
         weights = trust * proportional.weights(y, line, baseline.scale)
         self.scored.held[t] = regcore.group_sums(X.T, y, weights, self.block.starts, learner.origin)
         self.scored.expected[t], self.scored.residual[t] = expected, residual
@@ -128,13 +126,12 @@ class _Scorer:
         learner, rows, subject = self.known.learners[t], self.rows, self.known.subject(self.plan, t)
         assert learner.odds and learner.origin is not None
         X, failed = subject.design(rows), (rows.y[t] == 1).astype(float)
-        # Only rows above the range go unjudged: one below it may be a failure that reported no tokens.
-        judged = np.where(subject.territory.above(rows).any(axis=0), 0.0, 1.0)
+        # Every row is judged: a failure's own sizes (no tokens, an error page) are often out of range.
         chance = (learner.odds.expected(X) + self.cycles[t].repeat(self.counts)).clip(0, 1)
-        self._channel(t, self.weight * judged, failed - chance)
-        self.totals[t, :3] = self._sum(judged), self._sum(judged * failed), self._sum(judged * chance)
+        self._channel(t, self.weight, failed - chance)
+        self.totals[t, :3] = self.counts, self._sum(failed), self._sum(chance)
         z, weights = regcore.working_response(learner.odds.line(X), failed)
-        self.scored.held[t] = regcore.group_sums(X.T, z, weights * judged, self.block.starts, learner.origin)
+        self.scored.held[t] = regcore.group_sums(X.T, z, weights, self.block.starts, learner.origin)
 
     def _channel(self, t: int, weight: Array, score: Array) -> None:
         """A target's own channel, and those of its slices."""

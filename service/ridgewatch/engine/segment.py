@@ -82,6 +82,7 @@ class Segment(Struct, kw_only=True):
     # Watching
     buckets: Buckets
     recent: Rows
+    rarity: list[float]  # of each target, among the recent rows
     crowd: Crowd
     names: Names = {}
     slots: list[Slot] = []
@@ -105,6 +106,9 @@ class Segment(Struct, kw_only=True):
     due_latest: float = NEVER  # or at this time
     references: list[float | None]  # for each amount, the lasting level that creep is measured from
     referenced: dict[int, float] = {}  # and when it was set
+    gains: dict[
+        int, tuple[float, float]
+    ] = {}  # by target: until when an improvement is on trial, and its size
     creep_due: float = 0.0
     undo: dict[int, Undo] = {}  # by main channel
 
@@ -121,6 +125,7 @@ class Segment(Struct, kw_only=True):
             open=none,
             buckets=no_buckets(plan),
             recent=none.compact(),
+            rarity=[1.0] * len(plan.targets),
             crowd=Crowd.empty(),
             excess=[0.0] * len(plan.targets),
             known=Knowledge.empty(plan, none),

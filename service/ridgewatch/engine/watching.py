@@ -44,11 +44,13 @@ def watch(segment: Segment, context: Context, rows: Rows, starts: Array, at: Arr
                 segment.alarms[key].ordinal += 1
 
     end = int(rows.seq[-1]) + 1
-    segment.recent += (samples.thinned(rows, end) if len(rows) > samples.RECENT else rows).compact()
+    segment.recent += (
+        samples.thinned(rows, end, segment.rarity) if len(rows) > samples.RECENT else rows
+    ).compact()
     if len(segment.recent) > samples.RECENT * (
         1.5 + max(np.log((end - segment.recent.seq[0]) / samples.RECENT), 0)
     ):
-        segment.recent = samples.thinned(segment.recent, end)
+        segment.recent = samples.thinned(segment.recent, end, segment.rarity)
     for t, found in unusual.items():
         merged = segment.suspects[t] + found.top(t) if t in segment.suspects else found.top(t)
         segment.suspects[t] = merged.pruned(t) if len(merged.residual) > 6 * suspects.SHOWN else merged

@@ -29,17 +29,17 @@ class Witness:
     block: Rows  # not yet among the segment's recent rows
     suspects: dict[int, Suspects]  # of the block
 
-    def rows(self, start: int, end: int) -> Rows:
+    def rows(self, start: int, end: int, target: int | None) -> Rows:
         """An even sample from row `start` to the end of bucket `end`."""
         stop = int(self.segment.buckets.stop[end])
-        parts = (
-            samples.between(rows, start, stop, stop).compact() for rows in (self.segment.recent, self.block)
-        )
+        rarity = 1.0 if target is None else self.segment.rarity[target]
+        sources = self.segment.recent, self.block
+        parts = (samples.between(rows, start, stop, stop, rarity).compact() for rows in sources)
         return Rows.joined(list(parts))
 
     def confirms(self, rule: Rule, channel: int, start: int, end: int, bar: float) -> bool:
         window = self.segment.buckets[start : end + 1]
-        rows = self.rows(int(window.start[0]), end)
+        rows = self.rows(int(window.start[0]), end, rule.target)
         return confirmation.confirms(self.context.plan, self.segment, rule, channel, window, rows, bar)
 
     def opened(self, rule: Rule, alarm: Alarm, onset: int, end: int) -> None:
@@ -50,21 +50,21 @@ class Witness:
             self.context.plan, rule.kind, rule.target, started, buckets.at[end], rule.sign, alarm.ordinal
         )
         alarm.incident = self._explained(rule, alarm, incident, end)
+        if rule.kind == "extrapolation" and (notice := segment.notices.pop(rule.kind, None)):
+            self.context.resolve(notice, buckets.at[end], "superseded")
         early = segment.early.pop(rule.key, None)
         if early and early.id == incident.id:  # on-call has already been told, in these words
             alarm.incident = replace(alarm.incident, fired_at=early.fired_at, headline=early.headline)
 
-    def reviewed(self, rule: Rule, alarm: Alarm, end: int, escalated: bool) -> None:
-        incident = alarm.incident
-        assert incident
+    def reviewed(self, rule: Rule, alarm: Alarm, end: int, escalated: bool, eased: bool) -> None:
+        before = incident = alarm.incident
+        assert before and incident
         if escalated:
             at = moment(self.segment.buckets.at[end])
             incident = replace(incident, escalated_at=at, escalations=incident.escalations + 1, headline="")
-            alarm.since = int(
-                self.segment.buckets.start[self.segment.buckets.at.searchsorted(at.timestamp() - 3 * MINUTE)]
-            )
-            self.context.learned = True
-        alarm.incident = self._explained(rule, alarm, incident, end)
+        finding, alarm.incident = alarm.finding, self._explained(rule, alarm, incident, end)
+        if not (escalated or eased) and rule.sign * alarm.incident.change < FADED * rule.sign * before.change:
+            alarm.finding, alarm.incident = finding, before  # it is ending; the record keeps what it was
 
     def continued(self, rule: Rule, alarm: Alarm, end: int, recovered: bool) -> None:
         incident, segment, plan, t = alarm.incident, self.segment, self.context.plan, rule.target
@@ -135,18 +135,21 @@ class Witness:
             and segment.buckets.stop[end] - segment.buckets.stop[first] >= LEAST_ROWS
         ):
             first, start = first + 1, int(segment.buckets.stop[first])
-        rows, before = self.rows(start, end), incident
+        rows, part = self.rows(start, end, t), None
+        if alarm.lead >= plan.mains:
+            slot = segment.slots[plan.slot(alarm.lead)]
+            part = explanation.Part(slot.term(plan), rule.sign * alarm.level, alarm.share)
+        totals = segment.buckets.totals[t or 0, :, first : end + 1].sum(axis=1, dtype=float)
         if t is None:
             incident, finding = explanation.extrapolation(plan, segment, incident, rows)
         elif rule.kind == "spend":
             incident, finding = explanation.spend(plan, segment, incident, t, rows)
         elif t == plan.failure:
-            totals = segment.buckets.totals[t, :, first : end + 1].sum(axis=1, dtype=float)
-            incident, finding = explanation.failure(plan, segment, incident, t, rows, totals)
+            incident, finding = explanation.failure(plan, segment, incident, t, rows, totals, part)
         else:
-            incident, finding = explanation.amount(plan, segment, incident, t, rows)
-        if alarm.finding and rule.sign * incident.change < FADED * rule.sign * before.change:
-            incident, finding = before, ""  # it is ending; the record keeps what it was
+            incident, finding = explanation.amount(
+                plan, segment, incident, t, rows, totals if start >= segment.buckets.start[0] else None, part
+            )
         incident = replace(incident, deploy=self._deploy(incident))
         if finding:
             alarm.finding = finding + sentences.circumstances(incident)
