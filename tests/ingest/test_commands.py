@@ -45,6 +45,7 @@ def test_replay_as_json_table_and_page(tmp_path):
     done = cli("replay", "log.csv", "--json", "--html", "report.html", cwd=tmp_path)
     result = json.loads(done.stdout)
     assert (result["events"], result["rejected"]) == (3_000, 1)
+    assert result["monitors"] == {"llm": {"events": 3_000, "rejected": 1}}
     assert "row 3001: `latency_s`" in done.stderr
     assert prices(result["fits"]) == pytest.approx(PRICES, rel=1e-3)
     [page] = [incident for incident in result["incidents"] if incident["kind"] == "drift"]

@@ -300,13 +300,20 @@ def test_rows_that_are_kept_under_a_wrong_name_get_a_hint():
     assert post([{"model": "a", "error": True}])[1].hint is None
 
 
+def test_the_attempts_that_nginx_lists():
+    definition = monitor(failure={"field": "status", "values": ["5xx"]})
+    events = [("-, -", "502, 502"), ("0.5 : 0.25", "502 : 200"), ("- : 1", "-, 504")]
+    rows, _ = post([{"latency_s": time, "status": status} for time, status in events], definition)
+    assert [(row["y:latency"], row["y:failure"]) for row in rows] == [(None, 1), (0.75, 0), (1, 1)]
+
+
 def test_inflate():
     packed = gzip.compress(LINES)
     assert inflate(packed, "GZIP") == inflate(packed) == inflate(zlib.compress(LINES), "deflate") == LINES
+    assert inflate(packed * 2) == LINES * 2
     bomb = gzip.compress(bytes(MAX_BODY // 8)) * 30
     for body, encoding, status in (
         (bomb, "gzip", 413),
-        (gzip.compress(b"") * 1_000, "gzip", 413),
         (packed[:-9], "gzip", 400),
         (LINES, "gzip", 400),
         (LINES, "br", 415),

@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -71,6 +73,7 @@ VARIANTS = {
         cell=lambda key, value: value / 86400 + 25569 if key == "timestamp" else value
     ),
     "ndjson": ndjson(EVENTS),
+    "array, windows": json.dumps(EVENTS, ensure_ascii=False).encode("cp1252"),
     "ndjson, utf-16": ndjson(EVENTS).decode().encode("utf-16"),
     "array": json.dumps(EVENTS, ensure_ascii=False),
     "indented": json.dumps(EVENTS, indent=2),
@@ -197,3 +200,19 @@ def test_a_stream_mends_small_disorder_and_reports_the_rest():
     assert pa.concat_tables(ordering.streamed(parts)) == data.take(np.argsort(times, kind="stable"))
     with pytest.raises(ordering.OutOfOrder):
         list(ordering.streamed([*parts, parts[0]]))
+
+
+def test_a_question_about_a_files_dates_names_the_file(tmp_path):
+    (path := tmp_path / "march.csv").write_text("timestamp,latency_s\n03/04/2026 10:00,1\n")
+    with pytest.raises(BadInput, match=r"march\.csv: `timestamp` holds dates"):
+        read(path, monitor())
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_other_compressions(tmp_path, module):
+    (path := tmp_path / "log").write_bytes(packed := module.compress(table().encode()))
+    assert read(path)[0] == EXPECTED
+    for damaged in (packed[:-20], packed[:40] + bytes(20) + packed[60:]):
+        path.write_bytes(damaged)
+        with pytest.raises(BadInput, match="damaged or cut short"):
+            read(path)

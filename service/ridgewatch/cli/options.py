@@ -18,7 +18,7 @@ ConfigOption = Annotated[
 Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE...", help="CSV, NDJSON, Parquet or OTLP JSON, gzipped or not; - reads a pipe."
+        metavar="FILE...", help="CSV, NDJSON, Parquet or OTLP JSON, compressed or not; - reads a pipe."
     ),
 ]
 MonitorOption = Annotated[

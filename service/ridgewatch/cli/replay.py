@@ -59,7 +59,10 @@ def replay(
         say(f"Wrote {html}")
     if json:
         counts = {"events": result.events, "rejected": result.rejected}
-        answer = msgspec.json.encode({**counts, "incidents": result.incidents, "fits": result.fits})
+        monitors = {feed.name: {"events": feed.accepted, "rejected": feed.rejected} for feed in feeds}
+        answer = msgspec.json.encode(
+            {**counts, "monitors": monitors, "incidents": result.incidents, "fits": result.fits}
+        )
         sys.stdout.buffer.write(answer + b"\n")
     else:
         _show(result)

@@ -17,8 +17,8 @@ import pyarrow.csv as arrow_csv
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
 from ridgewatch.ingest.text import decoded
-from ridgewatch.ingest.validate import Chunk
 from ridgewatch.ingest.values import BLANKS, PADDING
+from ridgewatch.ingest.verdicts import Chunk
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30  # how far down the header may be

@@ -14,7 +14,8 @@ from ridgewatch.ingest.names import match
 from ridgewatch.ingest.rows import Rows as Rows
 from ridgewatch.ingest.rows import Shape
 from ridgewatch.ingest.text import unmarked
-from ridgewatch.ingest.validate import Chunk, Validator
+from ridgewatch.ingest.validate import Validator
+from ridgewatch.ingest.verdicts import Chunk
 
 
 class Reader:

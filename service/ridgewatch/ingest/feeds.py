@@ -12,7 +12,7 @@ import pyarrow as pa
 from ridgewatch.config import Config, Monitor, Role, built_in
 from ridgewatch.errors import listed, nearest
 from ridgewatch.ingest.faults import BadInput, Receipt
-from ridgewatch.ingest.files import Log, Telemetry, open_log
+from ridgewatch.ingest.files import Log, Telemetry, open_log, reading
 from ridgewatch.ingest.names import lacking
 from ridgewatch.ingest.validate import Validator
 
@@ -54,7 +54,8 @@ class Feed:
             validator = Validator(self.monitor)
             receipt = self.receipts[log.name] = Receipt(0, 0, [])
             for chunk in log.chunks(fields, self.name):
-                validator = validator.adapted(chunk)
+                with reading(log.name):
+                    validator = validator.adapted(chunk)
                 batch, verdicts = validator.check(chunk, now, dated=True)
                 receipt.add(verdicts.receipt(0, chunk.size, log.names.copy))
                 if self.monitor.timestamp is None:
@@ -118,10 +119,8 @@ def open_feeds(
 
 def _takers(log: Log, feeds: list[Feed], config: Config, say: Callable[[str], None]) -> list[Feed]:
     standard = config.monitors == built_in()
-    try:
+    with reading(log.name):
         gaps = [(feed, *lacking(feed.monitor, log.names, lenient=standard)) for feed in feeds]
-    except BadInput as error:
-        raise BadInput(f"{log.name}: {error}") from None
     takers = [feed for feed, grave, _ in gaps if not grave]
     if not takers:
         feed, grave, _ = min(gaps, key=lambda gap: (len(gap[1]) + len(gap[2])) / len(gap[0].monitor.fields))

@@ -1,7 +1,9 @@
 """Request logs on disk, each format behind one interface. The content tells the format, not the name."""
 
+import bz2
 import codecs
 import gzip
+import lzma
 import re
 import shutil
 import sys
@@ -23,16 +25,15 @@ from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import GZIP_MAGIC
 from ridgewatch.ingest.names import match
 from ridgewatch.ingest.rows import Rows, Shape
-from ridgewatch.ingest.validate import Chunk
+from ridgewatch.ingest.verdicts import Chunk
 
 BLOCK = 4 * 2**20  # bytes of text read at a time
 PARQUET_ROWS = 2**17
+UNPACK: dict[bytes, Any] = {GZIP_MAGIC: gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a ZIP archive; save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
-    b"BZh9": "compressed with bzip2; unpack it, or use gzip",
 }
 JSON_START = re.compile(rb"(?:\s*(?:(?:#|//|```)[^\n]*\n))*\s*(?:\{|\[\s*[{\]])")
 JSON_LINE = re.compile(rb'(?:^|[\r\n])\{\s*"[^\r\n]*\}[ \t,]*(?:[\r\n]|$)')
@@ -46,7 +47,8 @@ class Log:
     def __init__(self, name: str, file: IO[bytes]) -> None:
         self.name, self.file = name, file
         file.seek(0)
-        self.zipped = file.read(2) == GZIP_MAGIC
+        head = file.read(8)
+        self.unpack = next((unpack for magic, unpack in UNPACK.items() if head.startswith(magic)), None)
         self.size = file.seek(0, 2)
         self.progress = 0.0  # of the current reading, from 0 to 1
 
@@ -57,16 +59,16 @@ class Log:
 
     def chunks(self, fields: Mapping[str, Role], monitor: str = "") -> Iterator[Chunk]:
         """The rows from the start, with those of the fields that are there."""
-        with _reading(self.name):
+        with reading(self.name):
             yield from self.read(fields, monitor)
 
     def read(self, fields: Mapping[str, Role], monitor: str) -> Iterator[Chunk]:
         return iter(())
 
     def raw(self, size: int) -> Iterator[bytes]:
-        """The content in blocks, unzipped."""
+        """The content in blocks, unpacked."""
         self.file.seek(0)
-        source = gzip.GzipFile(fileobj=self.file, mode="rb") if self.zipped else self.file
+        source = self.unpack(self.file) if self.unpack else self.file
         while block := source.read(size):
             self.progress = self.file.tell() / self.size
             yield block
@@ -218,12 +220,13 @@ class Parquet(Log):
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
+    """Names the file in what goes wrong."""
     try:
         yield
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
-    except (pa.ArrowException, OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (pa.ArrowException, OSError, EOFError, zlib.error, lzma.LZMAError, UnicodeError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the content's
             raise
         raise BadInput(f"{name} is damaged or cut short: {error}") from None
@@ -235,13 +238,13 @@ def open_log(path: Path) -> Iterator[Log]:
     name = "standard input" if str(path) == "-" else str(path)
     with ExitStack() as stack:
         file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        with _reading(name):
+        with reading(name):
             if not file.seekable():
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
             log = Log(name, file)
             head = next(log.raw(2**16), b"")
-            if head.startswith(b"PAR1") and log.zipped:
+            if head.startswith(b"PAR1") and log.unpack:
                 file = stack.enter_context(tempfile.TemporaryFile())
                 file.writelines(log.raw(BLOCK))
             log = _kind(head)(name, file)

@@ -1,16 +1,15 @@
 """How much one body may hold."""
 
 import re
-import zlib
 
 import numpy as np
+import pyarrow as pa
 
 from ridgewatch.ingest.faults import BadInput
 
 MAX_BODY = 64 * 2**20  # bytes, before and after decompression
 MAX_EVENTS = 500_000  # in one body
 MAX_VALUES = 12_000_000  # in one JSON or CSV body; an object or array weighs as eight
-MAX_MEMBERS = 32  # of concatenated gzip; senders write one
 MAX_TEXT = 1_024  # bytes in a text field that is kept
 MAX_NUMBER = 1e30  # beyond which sums of squares are at risk
 MAX_AHEAD = 300.0  # seconds that an event may be dated past its arrival
@@ -30,29 +29,13 @@ def inflate(body: bytes, encoding: str | None = None) -> bytes:
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise BadInput(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or none", 415)
     if encoding != "identity" or body.startswith(GZIP_MAGIC):
-        body = _decompress(body)
+        try:  # reads gzip or zlib, by the header
+            body = pa.CompressedInputStream(pa.BufferReader(body), "gzip").read(MAX_BODY + 1)
+        except OSError as error:
+            raise BadInput(f"the compressed body is damaged or cut short: {error}") from None
     if len(body) > MAX_BODY:
         raise too_large(f"{MAX_BODY >> 20} MiB")
     return body
-
-
-def _decompress(body: bytes) -> bytes:
-    parts: list[bytes] = []
-    room = MAX_BODY + 1
-    while body and room:
-        if len(parts) == MAX_MEMBERS:
-            raise too_large(f"{MAX_MEMBERS} gzip members")
-        stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # gzip or zlib, by its header
-        try:
-            parts.append(stream.decompress(body, room))
-        except zlib.error as error:
-            raise BadInput(f"the compressed body is damaged: {error}") from None
-        body, room = stream.unused_data, room - len(parts[-1])
-        if room and not stream.eof:
-            raise BadInput("the compressed body is cut short")
-    if not room:
-        raise too_large(f"{MAX_BODY >> 20} MiB")
-    return b"".join(parts)
 
 
 def weigh(body: bytes) -> None:

@@ -19,8 +19,9 @@ from ridgewatch.ingest import documents
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_EVENTS, too_large
 from ridgewatch.ingest.text import decoded
-from ridgewatch.ingest.validate import Chunk, Validator
+from ridgewatch.ingest.validate import Validator
 from ridgewatch.ingest.values import NESTED
+from ridgewatch.ingest.verdicts import Chunk
 
 TYPES: dict[Role, Any] = {
     "time": float | str | None,

@@ -32,6 +32,7 @@ ONLY: dict[Decimal, str] = {
     "point": rf"^\$?(?:[-+]?\d*\.\d+(?:[eE][-+]?\d+)?|{GROUPED % ('[, ]', '[.]')})$",
     "comma": rf"^\$?(?:[-+]?\d*,\d+(?:[eE][-+]?\d+)?|{GROUPED % ('[. ]', ',')})$",
 }
+ATTEMPTS = ", | : "  # between the values of each upstream that nginx tried
 SUFFIXES = {"s": "s|sec|secs|seconds", "us": "us|μs", "usd": r"usd|\$"}
 
 
@@ -106,7 +107,7 @@ def numbers(column: pa.Array, decimal: Decimal | None = None, unit: str | None =
     if decimal != "comma" and (direct := cast(column, pa.float64())) is not None:
         return floats(direct)
 
-    column = without(column, NO_NUMBER)
+    column = without(pc.replace_substring_regex(column, rf"^-(?:(?:{ATTEMPTS})-)+$", ""), NO_NUMBER)
     point = "," if decimal == "comma" else r"\."
     plain = matches(column, rf"^-?\d+({point}\d*)?([eE][-+]?\d{{1,3}})?$")
     values = np.empty(len(column))
@@ -121,7 +122,7 @@ def _number(value: str, decimal: Decimal | None, unit: str | None) -> float:
     value = unicodedata.normalize("NFKC", value).lower().replace("−", "-").replace("'", " ")
     if not unit and value in ("true", "false"):
         return FLAGS[value]
-    if len(attempts := re.split(", | : ", value)) > 1:  # nginx lists each upstream that it tried
+    if len(attempts := re.split(ATTEMPTS, value)) > 1:
         return sum(_number(part, "point", unit) for part in attempts if part != "-")
     if unit:
         value = re.sub(rf" ?(?:{SUFFIXES.get(unit, unit)})$", "", value)
@@ -224,7 +225,7 @@ def failed(column: pa.Array, values: tuple[str, ...] | None) -> Floats:
     named = {value.lower() for value in values or ()}
 
     def read(value: str) -> float:
-        value = value.strip().lower()
+        value = re.sub(rf"^(?:(?:\d{{3}}|-)(?:{ATTEMPTS}))+", "", value.strip().lower())  # the last counts
         flag = 0.0 if value in NO_NUMBER else FLAGS.get(value, math.nan)
         if values is None:
             return flag
