@@ -1,16 +1,22 @@
 """regcore against the fastest peer that gives the same outputs: `python -m benchmarks.regression [WORD]`.
 
-Everything runs on one thread and is timed by CPU time, the best of several interleaved rounds. A peer counts
-only if its outputs agree with ours to the case's tolerance. The ratio is the peer's time over ours, and
-memory is our peak allocation as a share of X. WORD keeps only the cases whose name holds it.
+Everything runs on one thread and is timed by CPU time. regcore gets the median of five rounds. A peer gets
+its best of up to six interleaved rounds, or two if it takes about a second, or one if over 3 s. It counts
+only if its outputs agree with ours to the case's tolerance.
+
+A peer that took over twice the best time on independent columns is not run again on correlated ones, which
+are no easier. The ratio is the peer's time over ours, and memory is our peak allocation as a share of X. WORD
+keeps only the cases whose name holds it.
 """
 
 import gc
 import sys
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +25,7 @@ import pyfixest
 import statsmodels.api as sm
 from scipy.special import expit
 from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import regcore
@@ -29,7 +36,10 @@ CLOSED_FORM, ITERATIVE = 1e-8, 1e-5
 
 @dataclass
 class Case:
-    """Ways to compute the same rows of numbers. `calls` repeats a call too short to time alone."""
+    """Ways to compute the same rows of numbers. `calls` repeats a call too short to time alone.
+
+    `ladder` says that each peer is the one before at a tighter tolerance, so the first to agree is fastest.
+    """
 
     name: str
     target: float
@@ -37,6 +47,7 @@ class Case:
     ours: Run
     peers: dict[str, Run]
     calls: int = 1
+    ladder: bool = False
 
 
 def columns(rng: np.random.Generator, n: int, p: int, correlated: bool) -> tuple[Any, Any]:
@@ -73,6 +84,11 @@ def with_inference(rng: np.random.Generator, X: Any, signal: Any, small: bool) -
         fit = pyfixest.feols(formula, frame, vcov=vcov, ssc=correction, copy_data=False, store_data=False)
         return fit.coef(), fit.se()
 
+    def sklearn_ols() -> Any:
+        coef = coefficients(linear_model.Ridge(0, solver="cholesky").fit(X, y))
+        residuals = y - A @ coef
+        return coef, np.sqrt(np.linalg.inv(A.T @ A).diagonal() * (residuals @ residuals) / (n - p - 1))
+
     def least_squares(name: str, target: float, ours: Any, theirs: Any, vcov: Any) -> Case:
         peers: dict[str, Run] = {
             "statsmodels": lambda: from_statsmodels(sm.OLS(y, A, hasconst=True).fit(**theirs)),
@@ -80,6 +96,8 @@ def with_inference(rng: np.random.Generator, X: Any, signal: Any, small: bool) -
         }
         if not small:
             peers["pyfixest"] = lambda: fixest(vcov)
+        if not small and vcov == "iid":
+            peers["scikit-learn + numpy errors"] = sklearn_ols
         return Case(
             name,
             1 if small else target,
@@ -147,7 +165,40 @@ def cross_validated(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[C
         f"scikit-learn, tol {tol:g}": peer(linear_model.LassoCV(tol=tol, max_iter=100_000))
         for tol in (1e-4, 1e-6, 1e-8)
     }
-    yield Case("Lasso CV", 2, ITERATIVE, lambda: chosen(regcore.lasso_cv(X, y, standardize=False)), lasso)
+    yield Case(
+        "Lasso CV",
+        2,
+        ITERATIVE,
+        lambda: chosen(regcore.lasso_cv(X, y, standardize=False)),
+        lasso,
+        ladder=True,
+    )
+
+
+def many_columns(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[Case]:
+    """One penalised fit. Iterative peers run at several tolerances, of which the fastest to agree counts."""
+    y, outcome = 3 * signal + rng.normal(size=len(X)), rng.logistic(size=len(X)) < signal
+
+    def case(model: str, alpha: float, y: Any, tolerance: float, peers: dict[str, Any]) -> Case:
+        runs: dict[str, Run] = {name: partial(fitted, peer, y) for name, peer in peers.items()}
+        ours = partial(getattr(regcore, model), X, y, alpha, standardize=False)
+        return Case(f"One {model} fit", 2, tolerance, lambda: [ours().coef], runs)
+
+    def fitted(model: Any, y: Any) -> Any:
+        return [coefficients(model.fit(X, y))]
+
+    tolerances = (1e-4, 1e-6, 1e-8)
+    yield case("ridge", 1, y, CLOSED_FORM, {"scikit-learn": linear_model.Ridge()})
+    lasso = {f"scikit-learn, tol {t:g}": linear_model.Lasso(0.1, tol=t, max_iter=10**5) for t in tolerances}
+    yield replace(case("lasso", 0.1, y, ITERATIVE, lasso), ladder=True)
+    logistic = {
+        f"scikit-learn {solver}, tol {t:g}": linear_model.LogisticRegression(
+            solver=solver, tol=t, max_iter=500
+        )
+        for solver in ("newton-cholesky", "newton-cg", "lbfgs")
+        for t in tolerances[1:]
+    }
+    yield case("logistic", 1, outcome, ITERATIVE, logistic)
 
 
 def timed(run: Run, calls: int) -> tuple[float, Any]:
@@ -162,11 +213,14 @@ def agrees(ours: Any, theirs: Any, tolerance: float) -> bool:
     return all(np.abs(np.subtract(a, b)).max() <= tolerance * np.abs(a).max() for a, b in pairs)
 
 
-def measure(case: Case, X: Any, kind: str) -> str:
-    """One row of the table."""
-    expected, best, times = case.ours(), np.inf, {}
-    for name, run in case.peers.items():
-        seconds, result = timed(run, case.calls)
+def first_round(case: Case, kind: str, earlier: dict[str, float]) -> dict[str, float]:
+    """The time of each peer that agrees. `earlier` holds, and gains, the peers' times on the same shape."""
+    expected, times = case.ours(), dict[str, float]()
+    for name in case.peers if case.ladder else sorted(case.peers, key=lambda name: earlier.get(name, 0)):
+        if times and (case.ladder or earlier.get(name, 0) > 2 * min(times.values())):
+            break
+        seconds, result = timed(case.peers[name], case.calls)
+        earlier[name] = seconds
         if agrees(expected, result, case.tolerance):
             times[name] = seconds
         else:
@@ -174,11 +228,20 @@ def measure(case: Case, X: Any, kind: str) -> str:
                 f"{case.name}, {kind}: {name} differs by over {case.tolerance:g} ({seconds:.3g} s)",
                 file=sys.stderr,
             )
-    for _ in range(5):
-        best = min(best, timed(case.ours, case.calls)[0])
+    return times
+
+
+def measure(case: Case, X: Any, kind: str, earlier: dict[str, float]) -> str:
+    """One row of the table."""
+    times, rounds = first_round(case, kind, earlier), []
+    for done in range(1, 6):
+        rounds.append(timed(case.ours, case.calls)[0])
         for name, seconds in times.items():
-            if seconds < min(3, 1.5 * min(times.values())):
-                times[name] = min(seconds, timed(case.peers[name], case.calls)[0])
+            # A first run also pays for compiling and for fresh memory, so all but the slowest get another.
+            close = seconds < 2 * min(times.values()) and seconds * case.calls * done < 1.5
+            if close or (done == 1 and seconds < 3):
+                times[name] = earlier[name] = min(seconds, timed(case.peers[name], case.calls)[0])
+    ours = float(np.median(rounds))
     tracemalloc.start()
     case.ours()
     peak = tracemalloc.get_traced_memory()[1]
@@ -187,26 +250,31 @@ def measure(case: Case, X: Any, kind: str) -> str:
     cells = [
         case.name,
         f"{len(X):,} × {X.shape[1]}, {kind}",
-        f"{best * 1000:,.4g} ms",
+        f"{ours * 1000:,.4g} ms",
         f"{seconds * 1000:,.{0 if seconds > 0.1 else 2}f} ms ({peer})",
-        f"{seconds / best:.1f}×",
-        f"{case.target:g}×" + ("" if seconds / best >= case.target else ", missed"),
+        f"{seconds / ours:.1f}×",
+        f"{case.target:g}×" + ("" if seconds / ours >= case.target else ", missed"),
         f"{peak / 1e6:.1f} MB, {peak / X.nbytes:.2f} X",
     ]
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
+    gc.freeze()  # so that each collection before a timing is quick
+    warnings.simplefilter("ignore", ConvergenceWarning)  # a peer that stops short fails to agree
     word = sys.argv[1].lower() if len(sys.argv) > 1 else ""
     print("| Task | Data | regcore | Fastest peer | Ratio | Target | Peak memory |\n|" + "---|" * 7)
-    for n, p in ((1_000_000, 20), (100_000, 100), (1000, 5)):
+    for n, p in ((1_000_000, 20), (100_000, 100), (2000, 500), (1000, 5)):
+        earlier: dict[str, dict[str, float]] = {}
         for kind in ("independent", "correlated"):
             rng = np.random.default_rng(n + p)
             X, signal = columns(rng, n, p, kind == "correlated")
-            cases = cross_validated(rng, X, signal) if p == 100 else with_inference(rng, X, signal, n == 1000)
-            for case in cases:
+            cases = {100: cross_validated, 500: many_columns}.get(p) or partial(
+                with_inference, small=n == 1000
+            )
+            for case in cases(rng, X, signal):
                 if word in f"{case.name} {n}x{p} {kind}".lower():
-                    print(measure(case, X, kind), flush=True)
+                    print(measure(case, X, kind, earlier.setdefault(case.name, {})), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,11 @@ import numpy as np
 
 from ._errors import listed
 from ._types import Array, Index
+
+
+@lru_cache(maxsize=4)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple([f"x{j + 1}" for j in range(count)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +37,7 @@ class Terms:
     @classmethod
     def numbered(cls, count: int, intercept: bool = True, response: str = "y") -> Terms:
         """Terms called x1, x2 and so on."""
-        return cls(tuple([f"x{j + 1}" for j in range(count)]), intercept, response)
+        return cls(_numbered(count), intercept, response)
 
     def encode(self, X: Any) -> tuple[Any, dict[int, str]]:
         """New rows as a matrix, and for each row with an unknown category, what that is."""

@@ -33,7 +33,7 @@ def required(data: Data) -> bool:
     return is_sparse(data.X) and (n * p * min(n, p) > 2e9 or p > MOST_COLUMNS)
 
 
-def pays(data: Data, rows_per_column: int) -> bool:
+def pays(data: Data, rows_per_column: int = 12) -> bool:
     """Whether X is dense, with so many columns for its rows that factoring is most of the work."""
     n, p = data.X.shape
     return not is_sparse(data.X) and p >= 100 and 20 <= n <= rows_per_column * p
@@ -84,7 +84,7 @@ def _cholesky_ridge(Z: Standardised, y: Array, w: Array, l2: Array) -> Array | N
     unit = 1 / np.sqrt(system.diagonal())
     system *= unit
     system *= unit[:, None]
-    norm = lapack.dlange("1", system.T)
+    norm = float(np.linalg.norm(system, 1))
     factor, failed = lapack.dpotrf(system.T, clean=False, overwrite_a=True)
     if failed or not lapack.dpocon(factor, norm)[0] > 1e-8:
         return None
@@ -222,7 +222,7 @@ def logistic(data: Data, alpha: float, standardize: bool, steps: int | None) -> 
         move += rise
         share = damped(data, eta, move, l2, b, step)
         b, level, eta = b + share * step, level + share * rise, eta + share * move
-        if (reach := float(np.abs(move).max())) < 1e-6:
+        if (reach := float(np.abs(move).max())) < 1e-5:
             return Z.theta(level, b), eta
     if steps is None:
         raise ConvergenceError(_STALLED)

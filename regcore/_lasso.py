@@ -111,7 +111,7 @@ def elastic_net(
     _require_ratio(l1_ratio)
     data = Data.of(X, y, weights, intercept)
     factor = partial(_factored, data, require_penalty(alpha), l1_ratio, standardize)
-    if alpha and (_iterative.required(data) or _iterative.pays(data, 200 if l1_ratio else 12)):
+    if alpha and (_iterative.required(data) or _iterative.pays(data)):
         return _iterative.linear(_name(l1_ratio), data, float(alpha), l1_ratio, standardize, factor)
     return factor()
 

@@ -185,9 +185,11 @@ def _penalised(data: Data, alpha: float, standardize: bool, estimator: Estimator
     """By gradients if there are many columns, handing over to Newton's method if that would be faster."""
     p = len(data.origin)
     too_large = _iterative.required(data) or p > min(MOST_COLUMNS, max(data.n, 1000))
-    if not too_large and not _iterative.pays(data, 1000):
+    if not too_large and not _iterative.pays(data, 300):
         return solve(data, alpha, standardize, estimator)
-    theta, eta = _iterative.logistic(data, alpha, standardize, None if too_large else 20 + p // 2)
+    # As many gradient steps as cost about what Newton's method would.
+    steps = None if too_large else 15 + p * (data.n + p) // (4 * data.n)
+    theta, eta = _iterative.logistic(data, alpha, standardize, steps)
     factor = partial(solve, data, alpha, standardize, estimator, theta)
     if eta is None:
         return factor()

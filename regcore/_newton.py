@@ -9,7 +9,7 @@ import numpy as np
 from ._basis import Basis
 from ._data import Data
 from ._errors import ConvergenceError, SeparationError
-from ._root import Root, cholesky
+from ._root import GRAM_LIMIT, Root, cholesky
 from ._separation import refuse_separation
 from ._types import EPS, Array
 
@@ -79,17 +79,20 @@ class Optimum:
     M: Array
 
 
-def _curvature(data: Data, basis: Basis, penalty: Array, eta: Array) -> tuple[Basis, Array, Array, Array]:
-    """A basis that suits these log-odds, T and M as in `Optimum`, and the score in T's coordinates."""
+def _curvature(data: Data, basis: Basis, penalty: Array, eta: Array) -> tuple[Basis, Array, Array]:
+    """A basis that suits these log-odds, T as in `Optimum`, and the score in T's coordinates."""
     residuals, variances = map(data.weighted, bernoulli(eta, data.y))
+    # On few columns, one call to eigh costs less than the several that factoring takes.
+    if basis.rank > 30 and basis.inflation < GRAM_LIMIT:
+        gram, score = data.gram(variances, residuals)
+        gram.flat[:: len(gram) + 1] += penalty
+        if factors := cholesky(gram[basis.kept][:, basis.kept]):
+            T = np.zeros(basis.T.shape)
+            T[basis.kept] = factors[1]
+            return basis, T, score @ T
     for renewed in (False, True):
         information, score = basis.gram(data, variances, residuals)
-        hessian = information + (basis.T.T * penalty) @ basis.T if penalty.any() else information
-        # On few columns, one call to eigh costs less than the several that factoring takes.
-        if len(hessian) > 30 and (factors := cholesky(hessian)):
-            whitener = factors[1]
-            return basis, basis.T @ whitener, whitener.T @ information @ whitener, score @ whitener
-        values, vectors = np.linalg.eigh(hessian)
+        values, vectors = np.linalg.eigh(information + (basis.T.T * penalty) @ basis.T)
         if renewed or values[0] > 1e-7 * values[-1]:
             break
         # The rows that made some direction long now have no weight, so measure the directions afresh.
@@ -98,13 +101,13 @@ def _curvature(data: Data, basis: Basis, penalty: Array, eta: Array) -> tuple[Ba
             break
         basis = fresh
     whitener = vectors / np.sqrt(np.maximum(values, EPS * values[-1]))
-    return basis, basis.T @ whitener, whitener.T @ information @ whitener, score @ whitener
+    return basis, basis.T @ whitener, score @ whitener
 
 
 def _climb(data: Data, basis: Basis, penalty: Array, theta: Array) -> Optimum:
     eta = data.times(theta)
     for steps in range(200):
-        basis, T, M, score = _curvature(data, basis, penalty, eta)
+        basis, T, score = _curvature(data, basis, penalty, eta)
         step = T @ (score - (penalty * theta) @ T)
         move = data.times(step)
         reach = np.abs(move).max()
@@ -112,7 +115,7 @@ def _climb(data: Data, basis: Basis, penalty: Array, theta: Array) -> Optimum:
         if reach < _SETTLED or (
             steps > 8 and (np.abs(move) < _SETTLED * np.maximum(np.abs(eta) - 30, 1)).all()
         ):
-            return Optimum(theta + step, eta + move, basis, T, M)
+            return Optimum(theta + step, eta + move, basis, T, np.eye(basis.rank) - (T.T * penalty) @ T)
         share = damped(data, eta, move, penalty, theta, step)
         theta, eta = theta + share * step, eta + share * move
         if steps > 3 and reach > 0.1 and not penalty.any():

@@ -75,7 +75,7 @@ def ridge(
     """
     data = Data.of(X, y, weights, intercept)
     factor = partial(_factored, data, require_penalty(alpha), standardize)
-    if alpha and (_iterative.required(data) or _iterative.pays(data, 12)):
+    if alpha and (_iterative.required(data) or _iterative.pays(data)):
         return _iterative.linear("ridge", data, float(alpha), 0.0, standardize, factor)
     return factor()
 
