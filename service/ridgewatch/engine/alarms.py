@@ -183,7 +183,7 @@ class _Pass:
         c = rule.channels.index(alarm.lead)
         after = evidence.begins[:, b:] >= alarm.fired
         recovered, worse = self._recovered(c, b, after), self._worse(b, after)
-        eased = self._eased(c, b)
+        eased = self._eased(b)
         review = self.buckets.at[self.first + b :] >= alarm.review_at
         review &= self.mean[c, 0, b:] > alarm.level / 2
         events = recovered | worse | eased | review
@@ -243,7 +243,7 @@ class _Pass:
         worse: Array = beyond.all(axis=0) & after[0]
         return worse
 
-    def _eased(self, c: int, b: int) -> Array:
+    def _eased(self, b: int) -> Array:
         """Still going on, but for a good while at half the size or less."""
         alarm, rule, evidence = self.alarm, self.rule, self.evidence
         if alarm.notified < ESCALATION[1] or rule.target is None:
@@ -251,5 +251,5 @@ class _Pass:
         totals = evidence.totals[rule.target, :, : LONG_CLEAR + 1, b:]
         smaller = (rule.sign * log_ratio(evidence.plan, rule.target, totals) < alarm.notified / 2).all(axis=0)
         fresh = evidence.begins[LONG_CLEAR, b:] > max(alarm.fired, alarm.since)
-        eased: Array = smaller & fresh & self.breach[c, 2, b:]
+        eased: Array = smaller & fresh & self.breach[:, 2, b:].any(axis=0)
         return eased
