@@ -29,6 +29,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks import load
 from benchmarks.node import Node
+from ridgewatch.config import Config
+from ridgewatch.ingest import otlp
+from ridgewatch.ingest.events import Reader
 from tests.servers import Daemon, Server, free_port, need, run_postgres, wait_for
 
 HOUR = 3_600
@@ -36,7 +39,7 @@ MODELS = 10
 EVENTS, BATCH, SENDERS = 2_000_000, 1_000, 4
 PEER_EVENTS = 200_000  # the first of the same posts; its rate does not depend on how many
 SINGLE_SECONDS, CONNECTIONS = 10, 64
-SPANS, TRACE_POSTS = 512, 400
+SPANS, TRACE_POSTS = 512, 1_000
 SEGMENTS, RATE, LIVE_SECONDS = 1_000, 2_000, 150
 PATH = "/v1/events/llm"
 WRK_SCRIPT = """
@@ -203,14 +206,18 @@ def read_attributes(body):
 def traces(folders):
     bodies = [export_request(part.to_pylist()) for part in history(SPANS * TRACE_POSTS).to_batches(SPANS)]
     theirs = timed(lambda: [len(read_attributes(body)) for body in bodies]) / TRACE_POSTS
+    readers = {name: Reader(monitor) for name, monitor in Config().monitors.items()}
+    decoding = (
+        timed(lambda: [len(otlp.decode(body, otlp.PROTOBUF, readers)) for body in bodies]) / TRACE_POSTS
+    )
     with Daemon(next(folders)) as daemon:
         started = time.perf_counter()
-        post_all(daemon.port, bodies, "/v1/traces", "application/x-protobuf")
+        post_all(daemon.port, bodies, "/v1/traces", otlp.PROTOBUF)
         assert learned(daemon) == SPANS * TRACE_POSTS
         ours = (time.perf_counter() - started) / TRACE_POSTS
     load.row(
         f"OTLP protobuf, {SPANS} spans a post",
-        f"{ours * 1e3:.1f} ms a post",
+        f"{ours * 1e3:.1f} ms a post, of which {decoding * 1e3:.1f} ms to decode",
         f"{theirs * 1e3:.1f} ms to parse and read attributes",
         f"{ours / theirs:.1f}× the time",
         "2× the time",

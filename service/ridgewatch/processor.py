@@ -122,7 +122,7 @@ class Processor:
         return Engine(
             hold.name,
             self.config.monitors[hold.name],
-            state=ledger.load_state(self.database, hold.id, without=ARCHIVE),
+            state=ledger.StoredState(self.database, hold.id, without=ARCHIVE),
             recall=partial(ledger.recall, self.database, hold.id),
         )
 

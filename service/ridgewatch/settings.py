@@ -73,8 +73,9 @@ class Settings:
     def from_environment(cls, **given: Any) -> Self:
         """With the environment's tokens and waiver, for a caller without the options of `serve`."""
         waived = os.environ.get("RIDGEWATCH_ALLOW_ANONYMOUS", "").lower() in ("1", "true", "yes", "on")
-        tokens: dict[str, Any] = {"token": read_token("TOKEN"), "ingest_token": read_token("INGEST_TOKEN")}
-        return cls(**tokens | {"allow_anonymous": waived} | given)
+        found: dict[str, Any] = {"token": read_token("TOKEN"), "ingest_token": read_token("INGEST_TOKEN")}
+        found["allow_anonymous"] = waived
+        return cls(**found | given)
 
     @property
     def address(self) -> tuple[str, int]:

@@ -1,7 +1,8 @@
 """One pass over a monitor: what it reads, and the single transaction that records it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, Table, select
 
 from ridgewatch.records import Mark, Output, segment_id
 from ridgewatch.store import tables, tallies
-from ridgewatch.store.database import Database
+from ridgewatch.store.database import Database, Unavailable
 from ridgewatch.store.inbox import Kind, Outcome
 from ridgewatch.store.registry import Hold, swap
 from ridgewatch.store.tables import inbox, monitors, state
@@ -58,11 +59,30 @@ def pending(database: Database, monitor_id: int, limit: int = MAX_PASS_ENTRIES) 
         return sorted(Entry(*row) for row in connection.execute(chosen))
 
 
-def load_state(database: Database, monitor_id: int, *, without: str) -> dict[str, bytes]:
-    """The stored state, but for the keys that start with `without`."""
-    wanted = (state.c.monitor_id == monitor_id) & ~state.c.key.startswith(without, autoescape=True)
-    with database.read() as connection:
-        return {row.key: row.value for row in connection.execute(select(state).where(wanted))}
+class StoredState(Mapping[str, bytes]):
+    """The stored state, but for the keys that start with `without`.
+
+    Values are read one by one, so that an engine that loads them does not hold each twice.
+    """
+
+    def __init__(self, database: Database, monitor_id: int, *, without: str) -> None:
+        self._recall = partial(recall, database, monitor_id)
+        wanted = (state.c.monitor_id == monitor_id) & ~state.c.key.startswith(without, autoescape=True)
+        with database.read() as connection:
+            self._keys = dict.fromkeys(connection.scalars(select(state.c.key).where(wanted)))
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __getitem__(self, key: str) -> bytes:
+        if key not in self._keys:
+            raise KeyError(key)
+        if (value := self._recall(key)) is None:
+            raise Unavailable("another replica is changing the state")
+        return value
 
 
 def recall(database: Database, monitor_id: int, key: str) -> bytes | None:
