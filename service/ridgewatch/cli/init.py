@@ -44,7 +44,7 @@ def init(file: Annotated[Path, typer.Argument(help="A request log, as for replay
             ]
         else:
             table = log.table(SAMPLE)
-            source = f"Proposed from {len(table):,} rows of {printable(file.name)}."
+            source = f"Proposed from {len(table):,} rows of {printable(Path(log.name).name)}."
             proposals = [propose(table)]
     lines = [f"# {source}", "monitors:", *(line for proposal in proposals for line in _lines(proposal))]
     sys.stdout.buffer.write("\n".join([*lines, ""]).encode(errors="replace"))

@@ -64,7 +64,8 @@ def _depth(text: bytes) -> int:
     data, level, deepest = np.frombuffer(text, np.int8), 0, 0
     for start in range(0, len(data), 2**18):
         folded = data[start : start + 2**18] | 0x20  # [ and ] become { and }, which lie on either side of |
-        levels = level + np.cumsum(ord("|") - folded.compress((folded == ord("{")) | (folded == ord("}"))))
+        at = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+        levels = level + np.cumsum(ord("|") - folded[at])
         if len(levels):
             levels -= np.minimum.accumulate(np.minimum(levels, 0))
             level, deepest = levels[-1], max(deepest, int(levels.max()))

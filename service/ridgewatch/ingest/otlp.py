@@ -18,7 +18,7 @@ from ridgewatch.ingest.rows import Rows, Shape
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 SERVER, ERROR = 2, 2  # a span's kind, and its status
 MAX_SPANS = 200_000
-MAX_PARTS = 1_000_000  # spans, attributes, events and links in one protobuf body
+MAX_PARTS = 1_000_000  # in one protobuf body, by `_weigh_protobuf`: an attribute weighs about two
 RPC_CODES = {400: 3, 401: 16, 403: 7, 404: 5, 413: 8, 415: 3, 429: 8, 503: 14}
 decode_json = msgspec.json.Decoder(otlp_json.Request).decode
 
@@ -62,7 +62,7 @@ def _weigh_protobuf(body: bytes) -> None:
     if len(body) > 2 * MAX_PARTS:
         others = len(body) - len(body.translate(None, b"\x0a\x1a\x4a\x5a\x6a"))
         if body.count(b"\x12") + others // 5 > MAX_PARTS:
-            raise too_large(f"{MAX_PARTS:,} spans and attributes")
+            raise too_large("about 400,000 spans and attributes")
 
 
 def _counted(request: Any) -> Any:

@@ -215,8 +215,7 @@ def _within(found: Floats, low: float, high: float = MAX_NUMBER) -> bool:
 
 def _is_plain(column: pa.Array) -> bool:
     """Whether a column of text surely needs no tidying: short printable ASCII, without blanks or padding."""
-    _, offsets, content = column.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+    ends, content = values.offsets(column), column.buffers()[2]
     sizes = ends[1:] - ends[:-1]
     if sizes.max() > MAX_TEXT or len(sizes) - np.count_nonzero(sizes) != column.null_count:
         return False

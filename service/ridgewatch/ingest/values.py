@@ -53,11 +53,14 @@ def is_text(column: pa.Array) -> bool:
     return bool(column.type == pa.string())
 
 
+def offsets(column: pa.Array) -> NDArray[np.int32]:
+    """Where each text starts, and the last ends; quicker than a call to Arrow on a small batch."""
+    return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+
+
 def clipped(column: pa.Array, size: int) -> pa.Array:
     """Text over `size` bytes stays over it, but short, so that nothing later is slow on it."""
-    if column.get_total_buffer_size() <= size or not is_text(column):
-        return column
-    if not (long := pc.greater(pc.binary_length(column), size)).true_count:
+    if not (is_text(column) and len(column) and (long := np.diff(offsets(column)) > size).any()):
         return column
     return pc.if_else(
         long, pc.binary_join_element_wise(pc.utf8_slice_codeunits(column, 0, size), "…", ""), column
