@@ -48,10 +48,10 @@ class _Curvature:
         # which is much faster unless the columns are of very unlike scales.
         self.patience = 150 if len(l2) > Z.X.shape[0] else 0
 
-    def solve(self, w: Array, pull: Array, rtol: float) -> tuple[Array, Array] | None:
-        """b and Zb, or None if the steps have run out. Z is centred by these weights if `centre` is set."""
+    def solve(self, w: Array, pull: Array, rtol: float) -> Array | None:
+        """b, or None if the steps have run out. Z is centred by these weights if `centre` is set."""
         total, goal = w.sum(), rtol**2 * (pull @ pull)
-        b, fitted, rest, direction = np.zeros(len(pull)), np.zeros(len(w)), pull.copy(), np.zeros(len(pull))
+        b, rest, direction = np.zeros(len(pull)), pull.copy(), np.zeros(len(pull))
         patience, previous = self.patience, np.inf
         scaling = 1 / (self.l2 if patience else total + self.l2)
         while rest @ rest > goal:
@@ -68,9 +68,8 @@ class _Curvature:
             bend += self.l2 * direction
             share = size / (direction @ bend)
             b += share * direction
-            fitted += share * values
             rest -= share * bend
-        return b, fitted
+        return b
 
 
 def _cholesky_ridge(Z: Standardised, y: Array, w: Array, l2: Array) -> Array | None:
@@ -181,9 +180,8 @@ def linear(
             return factor()
     else:
         curvature = _Curvature(Z, l2 * units**2, False, _MOST_STEPS)
-        if (solved := curvature.solve(w, Z.transposed_times(w * y), _TOLERANCE)) is None:
+        if (b := curvature.solve(w, Z.transposed_times(w * y), _TOLERANCE)) is None:
             raise ConvergenceError(_STALLED)
-        b = solved[0]
     residuals, theta = y - Z.times(b), Z.theta(data.y_origin + level, b)
     return _UnfactoredFit(
         model=model,
@@ -210,14 +208,16 @@ def logistic(data: Data, alpha: float, standardize: bool, steps: int | None) -> 
     Z, centre = Standardised.of(data), data.terms.intercept
     l2 = alpha * Z.penalty_units(standardize) ** 2
     b, level = np.zeros(len(l2)), log_odds(data)
-    eta, curvature, reach = np.full(data.n, level), _Curvature(Z, l2, centre, steps or 4 * _MOST_STEPS), 1.0
+    # A step need only be roughly right, as long as the gradient and the log-odds are exact.
+    curvature = _Curvature(Z.rough() if steps else Z, l2, centre, steps or 4 * _MOST_STEPS)
+    eta, reach = np.full(data.n, level), 1.0
     for _ in range(200):
         residuals, w = map(data.weighted, bernoulli(eta, data.y))
         rise = centre * residuals.sum() / w.sum()
         pull = Z.transposed_times(residuals - rise * w) - l2 * b
         if (solved := curvature.solve(w, pull, 0.1 if reach > 0.3 else 0.01)) is None:
             break
-        step, move = solved
+        step, move = solved, Z.times(solved)
         rise -= centre * (w @ move) / w.sum()
         move += rise
         share = damped(data, eta, move, l2, b, step)

@@ -61,12 +61,12 @@ class Standardised:
     def times(self, b: Array) -> Array:
         """Zb."""
         slopes = b * self.units
-        product: Array = self.X @ slopes - self.means @ slopes
+        product: Array = self.X @ slopes.astype(self.X.dtype, copy=False) - self.means @ slopes
         return product
 
     def transposed_times(self, v: Array) -> Array:
         """Zᵀv."""
-        product: Array = (self.X.T @ v - self.means * v.sum()) * self.units
+        product: Array = (self.X.T @ v.astype(self.X.dtype, copy=False) - self.means * v.sum()) * self.units
         return product
 
     def formed(self, rows: Array, columns: Array) -> Array:
@@ -75,6 +75,11 @@ class Standardised:
         Z *= self.units * columns
         Z *= rows[:, None]
         return Z
+
+    def rough(self) -> Standardised:
+        """A dense Z in single precision, if its values fit, which halves the time of a product."""
+        fits = np.abs(np.log10(self.units[self.units > 0])).max(initial=0) < 10
+        return Standardised(self.X.astype(np.float32), self.means, self.units) if fits else self
 
     def penalty_units(self, standardize: bool) -> Array:
         """What turns a coefficient of Z into the one that is penalised."""

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
@@ -92,3 +93,15 @@ def test_wide_sparse_ridge_with_columns_of_very_unlike_scales(rng):
     y = rng.normal(size=300)
     expected = Ridge(1.0).fit(X.toarray(), y).predict(X)
     assert_allclose(regcore.ridge(X, y, standardize=False).predict(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_plain_logistic_of_sixty_columns_and_a_copy(intercept, rng):
+    X = rng.normal(size=(1500, 60)) + rng.normal(size=(1500, 1))
+    y = rng.logistic(size=1500) < X[:, 0]
+    with pytest.warns(regcore.RankWarning, match="x61"):
+        fit = regcore.logistic(np.column_stack([X, X[:, 3]]), y, intercept=intercept)
+    theirs = sm.Logit(y, sm.add_constant(X) if intercept else X).fit(disp=0)
+    assert_allclose([fit.coef[:-1], fit.se[:-1]], [theirs.params, theirs.bse], rtol=1e-5)
+    with pytest.raises(regcore.SeparationError, match="x61"):
+        regcore.logistic(np.column_stack([X, y & (X[:, 1] > 1)]), y, intercept=intercept)
