@@ -20,9 +20,9 @@ def _capped_variance(cap: float) -> float:
 
 # Chance crossings of a noise limit a week, for each target of a monitor, all its segments together.
 # Far fewer become pages, which must also be large enough to matter and last for some minutes.
-BUDGET = {"low": 0.1, "normal": 1.3, "high": 8.0}
-SPENDING = np.array([0.02, 0.03, 0.05, 0.1, 0.3, 0.5])  # long windows are all that a loud segment has
-LEAST_Z = np.array([3.5, 3.3, 3.1, 2.9, 2.55, 2.2])  # however rarely a segment is looked at
+BUDGET = {"low": 0.1, "normal": 1.0, "high": 8.0}
+SPENDING = np.array([0.03, 0.04, 0.05, 0.08, 0.2, 0.6])  # long windows are all that a loud segment has
+LEAST_Z = np.array([3.5, 3.4, 3.3, 3.1, 2.8, 2.25])  # however rarely a segment is looked at
 CELLS = 1_000  # of the diary: a week of a busy segment
 PRIOR_SHARED = 0.3  # shared noise as a share of one request's, until it has been measured
 PRIOR_WINDOWS = 2.0  # how many observed windows that guess counts for
