@@ -139,6 +139,17 @@ def test_backfill_warms_a_young_segment_once_and_raises_nothing_old():
     assert changes == pytest.approx([0.6], abs=0.1)
 
 
+def test_history_that_fills_a_gap_pages_nobody():
+    log = Log(8)
+    log["latency"][log.during(7.5)] *= 2
+    run = Run().send(log, ~log.during(6))
+    backfill(run, log, log.during(6), 9)
+    run.engine.tick(START + 9 * HOUR)
+    run.drain()
+    assert not run.incidents()
+    assert run.engine.reports()[0].events == len(log["time"])
+
+
 def test_backfill_into_nothing_gives_the_fits_of_a_replay():
     log, run = Log(6, models=2), Run()
     backfill(run, log, log.during(0), 6)

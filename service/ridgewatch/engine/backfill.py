@@ -1,6 +1,5 @@
 """History is learned apart and then put behind the live segment, whose verdicts stay as they are."""
 
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +26,8 @@ class History:
         self._roster = roster
         self.segments: dict[Key, Segment] = {}
 
-    def add(self, batch: pa.Table) -> Iterator[tuple[Key, Rows, Names]]:
-        """Takes the rows from before each segment's span; yields those after it, which just continue it."""
+    def add(self, batch: pa.Table, now: float | None) -> None:
+        """Rows from before a segment's span are learned apart; those after it just continue it."""
         roster, counts = self._roster, self._roster.ledger.counts
         rows, names = reading.read(roster.plan, batch)
         room = roster.plan.monitor.max_segments - len(roster.segments.keys() | self.segments.keys())
@@ -43,8 +42,7 @@ class History:
                 before, after = before[before.time < live.earliest], before[before.time > live.newest]
                 counts["skipped"] += len(at) - len(before) - len(after)
                 if len(after):
-                    roster.urgent.add(key)  # these rows are in no journal
-                    yield key, after, names
+                    self._continue(key, after, names, now)
             if len(before):
                 past = self.segments[key] = self.segments.get(key) or Segment.of(
                     roster.plan, roster.fields(key), before
@@ -54,6 +52,18 @@ class History:
                 if len(timely):
                     clock.advance(past, roster.context(past), timely, names)
                 roster.out.state[roster.name(HISTORY, key)] = state.encode(past)
+
+    def _continue(self, key: Key, rows: Rows, names: Names, now: float | None) -> None:
+        """Incidents that were open go on; what these rows show besides is not raised."""
+        segment = self._roster.segments[key]
+        with self._roster.working_on(key, now, len(rows)) as context:
+            known = {incident.id for incident in segment.open_incidents()}
+            clock.advance(segment, context, rows, names)
+            segment.end_incidents(context, segment.newest, "superseded", sparing=known)
+            segment.heard, segment.previewed = now or segment.newest, segment.events
+            context.incidents = {id: each for id, each in context.incidents.items() if id in known}
+            # These rows are in no journal, so the segment is stored at once.
+            context.learned, context.report = True, reports.report(*clock.as_shown(segment, context))
 
     def end(self, now: float, merge: bool) -> None:
         roster = self._roster

@@ -88,8 +88,7 @@ class Engine:
             return
         if history:
             self._evaluate(now)
-            for key, rows, names in self._history.add(batch):
-                self._advance(key, rows, names, now)
+            self._history.add(batch, now)
             return
         self._journal.add(batch, stored=now is not None)
         self._oldest = min(self._oldest, reading.earliest(batch))

@@ -1,6 +1,6 @@
 """The state of one segment, and the context in which it is advanced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -184,16 +184,23 @@ class Segment(Struct, kw_only=True):
             each for each in (*followed, *self.notices.values(), *self.early.values()) if not each.resolved_at
         ]
 
-    def end_incidents(self, context: Context, at: float, resolution: str, target: int | None = None) -> None:
+    def end_incidents(
+        self,
+        context: Context,
+        at: float,
+        resolution: str,
+        target: int | None = None,
+        sparing: Container[str] = (),
+    ) -> None:
         """Closes the incidents of one target, or all."""
         ending = [
             each
             for each in self.open_incidents()
             if target is None or each.target == context.plan.targets[target]
         ]
-        ids = {context.resolve(each, at, resolution).id for each in ending}
+        ids = {context.resolve(each, at, resolution).id for each in ending if each.id not in sparing}
         for alarm in self.alarms.values():
-            if alarm.incident and (target is None or alarm.incident.id in ids):
+            if alarm.incident and (alarm.incident.id in ids or alarm.incident.resolved_at):
                 alarm.close(self.settled)
         self.notices = {key: each for key, each in self.notices.items() if each.id not in ids}
         self.early = {key: each for key, each in self.early.items() if each.id not in ids}
