@@ -221,16 +221,18 @@ class Data:
         return gram, cross
 
     def _blocked_gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
-        p, w = len(self.origin), self.w if weights is None else weights
+        p, ones = len(self.origin), np.ones(0)
         inner, edge, cross = np.zeros((p, p)), np.zeros(p), np.zeros(p)
         for rows, block in self.blocks():
-            edge += w[rows] @ block
+            ones = ones if len(ones) == len(block) else np.ones(len(block))
+            w = ones if weights is None else weights[rows]
+            edge += w @ block
             cross += values[rows] @ block
             if weights is not None:
-                block = block * np.sqrt(w[rows])[:, None]
+                block = block * np.sqrt(w)[:, None]
             inner += block.T @ block
-        gram = np.empty((p + 1, p + 1))
-        gram[0, 0], gram[0, 1:], gram[1:, 0], gram[1:, 1:] = w.sum(), edge, edge, inner
+        gram, total = np.empty((p + 1, p + 1)), self.n if weights is None else weights.sum()
+        gram[0, 0], gram[0, 1:], gram[1:, 0], gram[1:, 1:] = total, edge, edge, inner
         return gram, np.concatenate([[values.sum()], cross])
 
     def column(self, j: int) -> Array:

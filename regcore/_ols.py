@@ -128,10 +128,11 @@ def solve(root: Root, data: Data | None, estimator: Estimator = _CLASSICAL, warn
     # Storing y, and adding up the terms that predict it, each leave a few ulps of error.
     size = float(np.abs(theta) @ root.lengths[:-1])
     rounding = 2 * EPS * (math.sqrt(root.weight) * abs(root.y_origin) + size)
+    rss, residuals = float(root.rss(theta)), None
     if data is None:
-        rss, residuals = float(root.rss(theta)), None
         rounding += math.sqrt(4 * EPS) * y_length
-    else:
+    # Given enough noise the factor's rss is good to about twelve digits, which saves a pass over X.
+    elif estimator.kind != "classical" or basis.inflation > 1e5 or rss <= 1e-4 * size**2 + 1e22 * rounding**2:
         residuals = data.times(-theta)
         residuals += data.y - root.y_origin
         rss = float(data.weighted(residuals) @ residuals)

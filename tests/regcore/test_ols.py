@@ -299,3 +299,12 @@ def test_more_clusters_than_rows_in_a_block(rng):
     fit, peer = both(X, y, None, groups, "cluster")
     close(fit.se, peer.bse)
     close(regcore.Moments.of(X, y).solve(), peer.params)
+
+
+@pytest.mark.parametrize("noise", [1, 0.05, 1e-3, 1e-6])
+@pytest.mark.parametrize("level", [0, 1e9])
+def test_rss_is_that_of_the_residuals_at_any_noise(noise, level, rng):
+    X = rng.normal(size=(20_000, 4)) + 3 * rng.normal(size=(20_000, 1))
+    fit = regcore.ols(X, level + X @ [1, -1, 0.5, 0] + rng.normal(0, noise, 20_000))
+    assert fit.rss == pytest.approx(fit.residuals @ fit.residuals, rel=1e-10, abs=0)
+    assert fit.sigma == pytest.approx(noise, rel=0.03)
