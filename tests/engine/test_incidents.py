@@ -198,6 +198,14 @@ def test_a_load_test_is_not_learned():
     assert slopes[1] > 1.03
 
 
+def test_marking_a_load_test_again_ends_it():
+    log, run = Log(3), Run()
+    run.apply(Mark(moment(START), "soak", "load_test", moment(START + 100 * HOUR)), 0)
+    assert "when the load test ends" in run.send(log, ~log.during(1)).target().needs
+    run.apply(Mark(moment(START + HOUR), "soak", "load_test", moment(START + HOUR)), 1)
+    assert run.send(log, log.during(1)).target().state == "watching"
+
+
 def test_the_clock_reports_silence_but_not_its_own_absence():
     log = Log(7)
     end = START + 6 * HOUR

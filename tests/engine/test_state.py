@@ -150,6 +150,25 @@ def test_history_that_fills_a_gap_pages_nobody():
     assert run.engine.reports()[0].events == len(log["time"])
 
 
+def test_one_backfill_at_a_time():
+    run = Run()
+    run.apply(Backfill("begin"), 1)
+    with pytest.raises(CommandError, match="under way"):
+        run.apply(Backfill("begin"), 1.01)
+    run.apply(Backfill("begin"), 2)
+    run.apply(Backfill("finish"), 2)
+    with pytest.raises(CommandError, match="displaced"):
+        run.apply(Backfill("finish"), 2)
+
+
+def test_an_unreadable_batch_is_refused_before_it_is_queued():
+    log, run = Log(1), Run()
+    log["input_tokens"][3] = np.nan
+    with pytest.raises(ValueError, match="x:input_tokens has empty values"):
+        run.engine.add(log.table(run.config), START)
+    assert run.send(Log(1)).fit()
+
+
 def test_backfill_into_nothing_gives_the_fits_of_a_replay():
     log, run = Log(6, models=2), Run()
     backfill(run, log, log.during(0), 6)

@@ -1,21 +1,22 @@
 """History is learned apart and then put behind the live segment, whose verdicts stay as they are."""
 
-
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from ridgewatch.engine import clock, fits, learning, reports, samples, state
 from ridgewatch.engine import rows as reading
+from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.diary import LENGTH
 from ridgewatch.engine.learner import Learner, Subject
 from ridgewatch.engine.roster import Key, Roster
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.rules import PRICE_CHANGE
 from ridgewatch.engine.segment import Context, Segment
-from ridgewatch.engine.state import HOUR, TINY
+from ridgewatch.engine.state import HOUR, MINUTE, TINY
 
 HISTORY = "history/"
+ABANDONED = MINUTE
 TRUSTED_AGE = 3 * HOUR  # where history disagrees with a live fit older than this, the live one stays
 
 
@@ -29,6 +30,8 @@ class History:
     def add(self, batch: pa.Table, now: float | None) -> None:
         """Rows from before a segment's span are learned apart; those after it just continue it."""
         roster, counts = self._roster, self._roster.ledger.counts
+        if roster.ledger.backfilling is not None:
+            roster.ledger.backfilling = now
         rows, names = reading.read(roster.plan, batch)
         room = roster.plan.monitor.max_segments - len(roster.segments.keys() | self.segments.keys())
         for key, at in reading.by_segment(roster.plan, batch):
@@ -65,7 +68,19 @@ class History:
             # These rows are in no journal, so the segment is stored at once.
             context.learned, context.report = True, reports.report(*clock.as_shown(segment, context))
 
-    def end(self, now: float, merge: bool) -> None:
+    def step(self, step: str, now: float) -> None:
+        """One run at a time. One that has fallen silent gives way to the next, and its rows are forgotten."""
+        ledger = self._roster.ledger
+        if step == "begin" and ledger.backfilling is not None and now - ledger.backfilling < ABANDONED:
+            raise CommandError(
+                "another backfill of this monitor is under way; try again a minute after it ends"
+            )
+        if step == "finish" and ledger.backfilling is None:
+            raise CommandError("this backfill was displaced by another; run it again")
+        self._end(now, merge=step == "finish")
+        ledger.backfilling = now if step == "begin" else None
+
+    def _end(self, now: float, merge: bool) -> None:
         roster = self._roster
         for key, past in self.segments.items():
             roster.out.state[roster.name(HISTORY, key)] = None

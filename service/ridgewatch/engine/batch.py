@@ -32,6 +32,18 @@ def schema(monitor: Monitor) -> pa.Schema:
     )
 
 
+def check(monitor: Monitor, batch: pa.Table) -> None:
+    """Raises before a batch is queued, since one that cannot be read later would hold up all behind it."""
+    for field in schema(monitor):
+        if field.name == "id" and "id" not in batch.column_names:
+            continue  # the batch is older than the setting
+        column = batch[field.name]
+        if column.type != field.type:
+            raise TypeError(f"{field.name} is {column.type}, not {field.type}")
+        if column.null_count and field.name.startswith(("time", "by:", "x:", "level:")):
+            raise ValueError(f"{field.name} has empty values")
+
+
 def to_bytes(batch: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from ridgewatch.config import Monitor
 from ridgewatch.engine import clock, commands, fits, journal, reports
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.backfill import HISTORY, History
+from ridgewatch.engine.batch import check
 from ridgewatch.engine.census import Census
 from ridgewatch.engine.journal import Journal
 from ridgewatch.engine.plan import Plan
@@ -83,6 +85,7 @@ class Engine:
 
         History comes in time order, between the two `Backfill` commands.
         """
+        check(self._plan.monitor, batch)
         self._ledger.counts["processed"] += len(batch)
         if not len(batch):
             return
@@ -126,9 +129,11 @@ class Engine:
             marks = [
                 mark for mark in self._ledger.marks if (mark.until or mark.at).timestamp() > now - MARKS_FOR
             ]
+            if command.kind == "load_test":  # marking it again corrects its end
+                marks = [replace(m, until=command.at) if _is_same_test(m, command) else m for m in marks]
             self._ledger.marks = [*marks[1 - MAX_MARKS :], command]
         elif isinstance(command, Backfill):
-            self._history.end(now, merge=command.step == "finish")
+            self._history.step(command.step, now)
         else:
             key = self._subject(command)
             segment = clone(self._segments[key])
@@ -235,3 +240,8 @@ class Engine:
                     segment.heard = max(segment.heard, min(float(own.time.max()), ticked))
                     with self._roster.working_on(key, ticked, len(own)):
                         clock.advance(segment, self._roster.context(segment), own, names)
+
+
+def _is_same_test(old: Mark, new: Mark) -> bool:
+    running = old.until is not None and old.until > new.at
+    return running and (old.text, old.match) == (new.text, new.match)

@@ -126,6 +126,9 @@ def _needs(segment: Segment, context: Context, t: int) -> tuple[State, str]:
     what = "that cost something" if plan.units[t] == "usd" else f"that have a {plan.targets[t]}"
     if not have and not known.learners[t].version:
         return "no_data", f"successful requests {what}; none so far"
+    for mark in context.marks:
+        if mark.until and mark.at <= moment(segment.newest) < mark.until:
+            return "learning", f"requests from after {mark.until:%F %R} UTC, when the load test ends"
     missing = rows_needed(plan, known.territory) + 5 - have
     if missing > 0:
         return "learning", f"{missing} more request{'s' * (missing > 1)}"

@@ -28,6 +28,7 @@ class Ledger(Struct):
     census: Census
     evaluated: int = 0  # the last journal entry that segments have taken
     marks: list[Mark] = []
+    backfilling: float | None = None  # when the open run of history was last heard from
     ticked: float = 0.0
     listening: float = 0.0  # since when it has been ticked without a break
 
