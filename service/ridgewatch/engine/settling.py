@@ -42,7 +42,7 @@ def _settle(segment: Segment, context: Context, alarm: Alarm, rule: Rule, row: i
     assert incident
     blinding = rule.kind == "extrapolation" and alarm.level > BLINDING
     after = min(rule.settles_after, BLIND_FOR) if blinding else rule.settles_after
-    since = (incident.fired_at if rule.kind == "improvement" else incident.started_at).timestamp()
+    since = incident.fired_at.timestamp()
     if (
         buckets.at[-1] < since + after
         or buckets.sums[ROWS, buckets.at > since + after / 2].sum() < SETTLING_ROWS
