@@ -20,12 +20,12 @@ from ridgewatch.config import Config
 from ridgewatch.engine import ARCHIVE, CommandError, Engine
 from ridgewatch.engine.batch import from_bytes
 from ridgewatch.records import Command, Mark, Output, segment_label
-from ridgewatch.store import ledger, registry
+from ridgewatch.store import ledger, registry, tallies
 from ridgewatch.store.database import Database, Unavailable
 from ridgewatch.store.inbox import Outcome
 from ridgewatch.store.ledger import DAY, Entry, Pass
 from ridgewatch.store.registry import Hold
-from ridgewatch.store.tallies import FAILED_BATCH, FAILED_SEGMENT, Tally
+from ridgewatch.store.tallies import FAILED_BATCH, FAILED_SEGMENT, PAUSED, Tally
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +101,10 @@ class Processor:
             return False
         entries = ledger.pending(self.database, hold.id, 1 if desk.suspects else ledger.MAX_PASS_ENTRIES)
         try:
-            engine = engine or self._load(hold)
+            loading, engine = engine is None, engine or self._load(hold)
             done = self._run(engine, hold, entries, now)
+            if loading:  # ends a pause, whichever replica noted it
+                done.tallies.append(Tally(hold.id, PAUSED, 0))
             due = entries or done.output != Output() or time.monotonic() - desk.committed_at >= HEARTBEAT
             if due and not ledger.commit(self.database, hold, self.replica, done):
                 return False
@@ -161,6 +163,7 @@ class Processor:
 
     def _fail(self, desk: Desk, hold: Hold, entries: list[Entry], now: float, error: Exception) -> bool:
         """Narrow an error down to the entry that causes it, and set that aside."""
+        cause = f"{type(error).__name__}: {error}"
         if not entries or not self._sound(hold, now):
             log.error(
                 "%s: its stored state raises an error; its events wait in the inbox",
@@ -168,11 +171,14 @@ class Processor:
                 exc_info=error,
             )
             desk.paused_until, desk.suspects = time.monotonic() + RETRY, 0
+            note = f"Paused: nothing is judged, and events wait, since the stored state raises {cause}"
+            with self.database.write() as connection:
+                tallies.add(self.database, connection, [Tally(hold.id, PAUSED, 1, note)])
             return False
         if len(entries) > 1 or not desk.suspects:
             desk.suspects = len(entries)
             return True
-        (entry,), cause = entries, f"{type(error).__name__}: {error}"
+        (entry,) = entries
         note = f"A stored batch of {entry.events:,} events raised an error and was set aside: {cause}"
         done = Pass(entries, now, tallies=[Tally(hold.id, FAILED_BATCH, entry.events, note)], error=cause)
         if entry.ticket:

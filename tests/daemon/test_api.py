@@ -1,20 +1,24 @@
 import gzip
+import json
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from sqlalchemy import text
 
 from benchmarks import load
+from ridgewatch.cli import remote as remote_module
 from ridgewatch.cli.remote import Remote
 from ridgewatch.engine.batch import schema
 from ridgewatch.errors import UserError
 from ridgewatch.ingest import otlp
+from ridgewatch.records import segment_id
 from ridgewatch.store import inbox
 from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Post
@@ -88,6 +92,70 @@ def test_a_resent_span_counts_once(daemon, grown):
     for batch in (spans(1, 2), spans(1, 2), spans(2, 3)):
         daemon.http.post("/v1/traces", json=batch).raise_for_status()
     assert grown("accepted") == 3
+
+
+@pytest.mark.parametrize(("present", "missing", "dropped"), [("http", "llm", "2"), ("llm", "http", "1")])
+def test_spans_without_a_monitor_do_not_vanish(start_daemon, present, missing, dropped):
+    daemon = start_daemon(
+        {"monitors": {present: {"targets": {"latency": {"field": "latency_s", "unit": "s"}}}}}
+    )
+    export = spans(1, 2, 3)
+    method = {"key": "http.request.method", "value": {"stringValue": "GET"}}
+    export["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {"kind": 2, "attributes": [method]}
+    for _ in range(2):
+        partial = daemon.http.post("/v1/traces", json=export).json()["partialSuccess"]
+        assert partial["rejectedSpans"] == dropped and repr(missing) in partial["errorMessage"]
+    assert daemon.settle()[present]["accepted"] == 3 - int(dropped)
+    assert daemon.log().count(partial["errorMessage"]) == 1
+
+
+def test_spans_are_refused_when_no_monitor_takes_any(start_daemon):
+    daemon = start_daemon({"monitors": {"requests": load.CONFIG["monitors"]["llm"]}})
+    response = daemon.http.post("/v1/traces", json=spans(1))
+    assert response.status_code == 404 and "'llm' and 'http'" in response.json()["message"]
+
+
+def test_backfill_names_dropped_rows_and_segments_are_found_by_name(start_daemon, tmp_path):
+    daemon = start_daemon({"monitors": {"llm": load.CONFIG["monitors"]["llm"] | {"max_segments": 1}}})
+    now, log = time.time(), tmp_path / "log.ndjson"
+    rows = load.events(600, now - 7_200, now - 3_600)
+    log.write_text("\n".join(json.dumps(row | {"model": model}) for row in rows for model in "ab"))
+    said = daemon.cli("backfill", log).stdout
+    assert "600 were new, and 0 already covered; 600 were dropped because max_segments" in said
+
+    fits = daemon.get("/v1/fits")
+    segment = fits["fits"][0]["segment"]
+    for name in (segment["model"], segment_id(segment)):
+        assert daemon.get("/v1/fits", segment=name) == fits
+    for path in ("/v1/fits?segment=typo", "/v1/incidents?segment=typo", "/v1/incidents?monitor=typo"):
+        assert daemon.http.get(path).status_code == 404
+
+
+def test_a_backfill_waits_for_its_turn(daemon, monkeypatch, capsys):
+    def post(step):
+        return daemon.http.post(f"/v1/backfill/http/{step}").status_code
+
+    assert [post("finish"), post("begin"), post("begin")] == [409, 200, 409]
+    with Remote(daemon.url) as remote:
+        with monkeypatch.context() as patch, pytest.raises(UserError, match="under way"):
+            patch.setattr(remote_module, "TURN_WAIT", 0)
+            with remote.backfill("http"):
+                pass
+        clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: post("finish"))
+        monkeypatch.setattr(remote_module, "time", clock)
+        with remote.backfill("http"):
+            assert "waiting up to 70 s" in capsys.readouterr().err
+
+
+def test_a_load_test_is_bounded_and_can_be_ended(daemon):
+    def mark(until):
+        body = {"kind": "load_test", "at": "2020-01-02T00:00:00Z", "until": f"2020-01-{until}Z"}
+        return daemon.http.post("/v1/marks", json=body).status_code
+
+    ends = ("01T23:59:59", "02T00:00:00", "09T00:00:00", "09T00:00:01")
+    assert list(map(mark, ends)) == [400, 200, 200, 400]
+    ended = daemon.cli("mark", "soak", "--load-test", 0, "--match", "model=typo")
+    assert "the end of the load test" in ended.stdout and "No segment" in ended.stderr
 
 
 def test_a_span_counts_once_across_replicas_and_failed_commits(postgres, start_node, monkeypatch):

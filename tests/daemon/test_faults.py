@@ -45,6 +45,7 @@ def check_outage(daemon, start, end):
         assert daemon.value("ridgewatch_state_stale") == 1
         assert daemon.value("ridgewatch_coefficient", term="output_tokens", target="latency") > 0
         assert daemon.get("/v1/status")["stale"]
+        assert "The database is away" in daemon.cli("status").stdout
         assert [daemon.http.get(path).status_code for path in ("/healthz", "/readyz", "/")] == [200, 503, 200]
     finally:
         end()

@@ -7,6 +7,7 @@ from threading import Event
 import pytest
 
 from benchmarks import load
+from ridgewatch.ingest.faults import Receipt
 from ridgewatch.store.database import Unavailable
 from ridgewatch.web import intake as module
 from ridgewatch.web.errors import Refusal
@@ -72,3 +73,18 @@ def test_bodies_in_memory_are_bounded_together(intake, monkeypatch):
         assert intake.in_flight == 0
 
     asyncio.run(scenario())
+
+
+def test_a_body_that_never_starts_is_refused(intake, monkeypatch):
+    monkeypatch.setattr(module, "BODY_TIMEOUT", 0.01)
+    with intake.upload() as upload, pytest.raises(Refusal, match="did not arrive") as refused:
+        asyncio.run(asyncio.wait_for(upload.read(asyncio.Event().wait, {b"content-length": b"100"}), 10))
+    assert refused.value.status == 408
+
+
+def test_a_hint_is_logged_once_though_no_row_was_rejected(node, monkeypatch, caplog):
+    answer = [], [Receipt(10, 0, [], hint="Is that the right unit?")]
+    monkeypatch.setattr(node.inbox.readers["llm"], "check", lambda *_: answer)
+    node.send(EVENTS)
+    node.send(EVENTS)
+    assert caplog.text.count("Is that the right unit?") == 1

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from unittest.mock import Mock
 
 from sqlalchemy import func, select
 
@@ -10,6 +11,7 @@ from ridgewatch import processor
 from ridgewatch.engine import Engine
 from ridgewatch.records import Mark, moment, segment_id
 from ridgewatch.store import ledger, registry, retention, tables
+from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Key, Post
 
 NOW, HOUR, DAY = time.time(), 3_600, 86_400
@@ -79,6 +81,24 @@ def test_a_monitor_whose_state_is_damaged_keeps_its_events_and_stops_no_other(da
     status = node.work()
     assert (status.backlog, status.set_aside, status.evaluated_at) == (50, 0, None)
     assert node.reader.status().monitors["other"].processed == 50
+    assert status.notes[0].startswith("Paused")
+
+    with node.database.write() as connection:
+        connection.execute(tables.state.delete().where(tables.state.c.value == b"torn"))
+    node.close()
+    status = start_node(database, node.config.model_dump()).work()
+    assert (status.processed, status.notes) == (50, [])
+
+
+def test_open_incidents_are_known_while_the_database_is_away(start_node, tmp_path, monkeypatch):
+    node = start_node(f"sqlite:///{tmp_path}/ridgewatch.db")
+    node.send(CALM + SLOW)
+    node.work()
+    (incident,) = node.reader.incidents(open=True)
+    monkeypatch.setattr(node.database, "read", Mock(side_effect=Unavailable("gone")))
+    assert node.reader.incidents("llm", M0, open=True) == [incident]
+    for other in ({"monitor": "http"}, {"segment": segment_id({})}, {"offset": 1}):
+        assert node.reader.incidents(open=True, **other) == []
 
 
 def test_of_two_replicas_that_run_the_same_pass_one_commits(postgres, start_node, monkeypatch):

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from ridgewatch.settings import Settings, StartError, read_token
-from ridgewatch.store.database import Database
+from ridgewatch.store.database import Database, parse_url
 from ridgewatch.web.errors import Refusal
 from ridgewatch.web.guard import COOKIE, Guard
 from tests.servers import Daemon, free_port
@@ -153,3 +153,11 @@ def test_a_password_never_reaches_the_log(url, caplog):
     with pytest.raises(StartError) as error:
         Database(url.format(free_port()))
     assert "s3cret" not in str(error.value) + caplog.text
+
+
+@pytest.mark.parametrize("password", ["ab@cd", "ab@cd/ef", "ab@cd?ef", "ab/cd@ef", "ab@cd:1/ef"])
+def test_a_bare_at_sign_in_a_password_is_refused(password):
+    with pytest.raises(StartError, match="%40"):
+        parse_url(f"postgresql://user:{password}@127.0.0.1/db")
+    url = parse_url(f"postgresql://me@corp:{password.replace('@', '%40')}@127.0.0.1/db?application_name=a@b")
+    assert (url.username, url.password, url.host) == ("me@corp", password, "127.0.0.1")

@@ -15,6 +15,12 @@ from ridgewatch.errors import UserError
 if TYPE_CHECKING:
     from ridgewatch.ingest.feeds import Feed
 
+DROPPED = {  # the totals of /v1/status that count rows which were lost
+    "over_limit": "dropped because max_segments is reached",
+    "late": "too late to count",
+    "set_aside": "set aside after an error",
+}
+
 
 def backfill(
     files: Files,
@@ -57,10 +63,11 @@ def _send(remote: Remote, feed: "Feed", progress: Progress) -> str:
     from ridgewatch.ingest.feeds import IN_ORDER_START
     from ridgewatch.ingest.ordering import Spool
 
-    def skipped() -> int:
-        return int(remote.get("/v1/status")["monitors"][feed.name]["skipped"])
+    def totals() -> dict[str, int]:
+        status = remote.get("/v1/status")["monitors"][feed.name]
+        return {name: status[name] for name in ("skipped", *DROPPED)}
 
-    before, done = skipped(), 0
+    done = 0
     with Spool() as spool:
         for batch in feed.batches():
             spool.add(batch)
@@ -71,9 +78,15 @@ def _send(remote: Remote, feed: "Feed", progress: Progress) -> str:
         written = min(time.time(), max(os.fstat(log.file.fileno()).st_mtime for log in feed.logs))
         shift = 0 if feed.monitor.timestamp else int(written) - IN_ORDER_START - spool.rows
         with remote.backfill(feed.name) as send:
+            before = totals()
             for batch in spool:
                 send(batch.set_column(0, "time", pc.add(batch["time"], shift)))
                 done += len(batch)
                 progress(f"{feed.name}: sending", done / spool.rows)
-    known = min(done, skipped() - before)
-    return f"{feed.name}: sent {done:,} requests; {done - known:,} were new, and {known:,} already covered"
+    new, grown = done, {}
+    for name, total in totals().items():  # live traffic adds to these too, so they may exceed what was sent
+        grown[name] = min(new, total - before[name])
+        new -= grown[name]
+    lost = "".join(f"; {grown[name]:,} were {fate}" for name, fate in DROPPED.items() if grown[name])
+    known = grown["skipped"]
+    return f"{feed.name}: sent {done:,} requests; {new:,} were new, and {known:,} already covered{lost}"

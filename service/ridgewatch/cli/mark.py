@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ridgewatch.cli.options import say
 from ridgewatch.cli.remote import DEFAULT_URL, Remote, Url
 from ridgewatch.errors import UserError
 
@@ -13,7 +14,12 @@ def mark(
     text: Annotated[str, Argument(help="What happened, such as the version deployed.")],
     load_test: Annotated[
         float | None,
-        Option(metavar="MINUTES", min=0, max=1e6, help="A load test of this length, not to be learned from."),
+        Option(
+            metavar="MINUTES",
+            min=0,
+            max=1e6,
+            help="A load test of this length, not to be learned from; 0 ends one.",
+        ),
     ] = None,
     at: Annotated[
         str | None, Option(metavar="TIME", help="ISO 8601; UTC without an offset.", show_default="now")
@@ -39,5 +45,13 @@ def mark(
             "/v1/marks",
             {"text": text, "kind": kind, "at": start, "until": end, "monitor": monitor, "match": values},
         )
+        if values and not any(
+            values.items() <= report["segment"].items()
+            for report in remote.get("/v1/segments", monitor=monitor)["segments"]
+        ):
+            say("No segment that is watched now fits --match; check its values with `ridgewatch status`.")
+    if end == start:
+        print(f"Marked the end of the load test {text!r} at {start:%F %R %Z}".strip() + ".")
+        return
     span = f"from {start:%F %R} to {end:%F %R %Z}" if end else f"at {start:%F %R %Z}"
     print(f"Marked the {kind.replace('_', ' ')} {text!r} {span.strip()}.")

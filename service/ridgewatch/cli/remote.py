@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from typer import Option
 
+from ridgewatch.cli.options import say
 from ridgewatch.errors import UserError
 from ridgewatch.settings import DEFAULT_LISTEN, is_loopback, read_token
 
@@ -24,7 +25,12 @@ Url = Annotated[
 ]
 
 PATIENCE = 60  # seconds for which a daemon that has answered before may be busy or away
+TURN_WAIT = 70  # seconds; the engine gives an interrupted backfill up after 60
 BACKFILL_BYTES = 2 << 20  # of Arrow in one post; as JSON it is two or three times that
+
+
+class Conflict(UserError):
+    """The engine cannot carry out a command as things stand."""
 
 
 class Remote:
@@ -82,28 +88,49 @@ class Remote:
                 self.post(f"/v1/backfill/{monitor}", batch[start:end].to_pydict())
                 start = end
 
-        self.post(f"/v1/backfill/{monitor}/begin")
+        self._begin_backfill(monitor)
         yield send
         self.post(f"/v1/backfill/{monitor}/finish")
+
+    def _begin_backfill(self, monitor: str) -> None:
+        deadline, said = time.monotonic() + TURN_WAIT, False
+        while True:
+            try:
+                self.post(f"/v1/backfill/{monitor}/begin")
+                return
+            except Conflict:
+                if time.monotonic() > deadline:
+                    raise
+            if not said:
+                said = True
+                say(f"{monitor}: another backfill is running or was interrupted; waiting up to {TURN_WAIT} s")
+            time.sleep(2)
 
     def _request(self, method: str, path: str, kind: Any, **arguments: Any) -> Any:
         import httpx
         import msgspec
 
-        deadline = time.monotonic() + PATIENCE
+        deadline, said = time.monotonic() + PATIENCE, False
         while True:
+            trouble = None
             try:
                 response = self._http.request(method, path, **arguments)
             except httpx.TransportError as error:
                 if not self._answered or time.monotonic() > deadline:
                     hint = "Start `ridgewatch serve`, or pass --url."
                     raise UserError(f"No daemon answers at {self.url} ({error}). {hint}") from None
+                trouble = "does not answer"
             else:
                 self._answered = True
                 if response.status_code == 202:  # stored, and waiting behind a backlog
                     deadline = time.monotonic() + PATIENCE
                 elif response.status_code not in (502, 503, 504) or time.monotonic() > deadline:
                     break
+                else:
+                    trouble = f"is busy or without its database ({response.status_code})"
+            if trouble and not said:
+                said = True
+                say(f"{self.url} {trouble}; trying again for up to {PATIENCE} s")
             time.sleep(1)
 
         if response.status_code == 401:
@@ -113,7 +140,8 @@ class Remote:
         try:
             if response.is_success:
                 return msgspec.json.decode(response.content, type=kind)
-            raise UserError(msgspec.json.decode(response.content, type=dict[str, str])["error"])
+            refusal = Conflict if response.status_code == 409 else UserError
+            raise refusal(msgspec.json.decode(response.content, type=dict[str, str])["error"])
         except (msgspec.DecodeError, KeyError):
             raise UserError(
                 f"{self.url} gave an answer ({response.status_code}) that is not ridgewatch's."

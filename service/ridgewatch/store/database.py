@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -41,7 +42,9 @@ def parse_url(text: str) -> URL:
     except (exc.ArgumentError, ValueError):
         url = URL.create("")  # not repeated in the message: it may hold a password
     if url.get_backend_name() in ("postgres", "postgresql"):
-        if "@" in (url.host or ""):
+        # The password is taken to end at its first @, and the rest of it would be printed as the address.
+        rest = text.split(":", 2)[2].partition("@")[2] if url.password is not None else url.host or ""
+        if "@" in re.split(r"\?\w+=", rest)[0]:
             raise StartError("Write an @ in the database's password as %40.")
         return url.set(drivername="postgresql+psycopg", query={**POSTGRESQL_DEFAULTS, **url.query})
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):

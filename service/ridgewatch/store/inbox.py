@@ -23,7 +23,7 @@ from ridgewatch.store.tables import calls, inbox, receipts
 log = logging.getLogger(__name__)
 
 Kind = Literal["events", "history", "command"]
-MAX_HINTS = 200  # different reasons for rejected batches that are logged in one run
+MAX_HINTS = 200  # different hints that are logged in one run
 
 APPEND = inbox.insert()
 RECALL = select(receipts).where(receipts.c.key.in_(bindparam("keys", expanding=True)))
@@ -169,21 +169,26 @@ class Inbox:
             batch, answers = self.readers[name].check([part for _, part in bodies], now)
             for (post, _), receipt in zip(bodies, answers, strict=True):
                 post.answer.append(receipt)
+            self._log_hints(name, answers)
             rejections += self._rejections(name, [receipt for receipt in answers if receipt.rejected])
             if len(batch):
                 queue(name, "events", to_bytes(batch), len(batch))
         tallies.add(self.database, connection, rejections)
         return rows
 
+    def _log_hints(self, name: str, answers: list[Receipt]) -> None:
+        for receipt in answers:
+            if receipt.hint and (name, receipt.hint) not in self._hints and len(self._hints) < MAX_HINTS:
+                self._hints.add((name, receipt.hint))
+                log.warning("%s: %s", name, receipt.hint)
+
     def _rejections(self, name: str, answers: list[Receipt]) -> list[tallies.Tally]:
         totals: Counter[str] = Counter()
         example = None
         for receipt in answers:
             totals.update(receipt.reasons)
-            example = receipt.hint or receipt.errors[0].message
-            if receipt.hint and (name, receipt.hint) not in self._hints and len(self._hints) < MAX_HINTS:
-                self._hints.add((name, receipt.hint))
-                log.warning("%s: %s", name, receipt.hint)
+            mostly = receipt.rejected > receipt.accepted  # otherwise the hint is about rows that were kept
+            example = receipt.hint if mostly and receipt.hint else receipt.errors[0].message
         return [
             tallies.Tally(self.ids[name], tallies.REJECTED + why, n, example) for why, n in totals.items()
         ]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from threading import Lock
 from typing import Any, TypeVar
@@ -11,7 +12,16 @@ from sqlalchemy import ColumnElement, Select, Table, false, select
 
 from ridgewatch.config import Config
 from ridgewatch.engine import ARCHIVE, describe
-from ridgewatch.records import Fit, Incident, Mark, SegmentDetail, SegmentReport, moment, segment_label
+from ridgewatch.records import (
+    Fit,
+    Incident,
+    Mark,
+    SegmentDetail,
+    SegmentReport,
+    moment,
+    segment_id,
+    segment_label,
+)
 from ridgewatch.store import ledger, snapshot, tables
 from ridgewatch.store.database import PATIENCE, Database, Unavailable
 from ridgewatch.store.status import Status, StoredMark
@@ -64,13 +74,23 @@ class Reader:
         limit: int = 200,
         offset: int = 0,
     ) -> list[Incident]:
-        """Newest first."""
+        """Newest first. While the database is away, the open ones come from memory."""
         table = tables.incidents
         query = _select(table, segment=segment).where(*_named(table, monitor))
         if open is not None:
             query = query.where(table.c.resolved_at.is_(None) if open else table.c.resolved_at.is_not(None))
-        query = query.order_by(table.c.fired_at.desc(), table.c.id)
-        return self._records(query.limit(limit).offset(offset), Incident)
+        query = query.order_by(table.c.fired_at.desc(), table.c.id).limit(limit).offset(offset)
+        if not open:
+            return self._records(query, Incident)
+        if not self.stale:
+            with suppress(Unavailable):
+                return self._records(query, Incident)
+        remembered = (
+            incident
+            for incident in self.open_incidents()
+            if monitor in (None, incident.monitor) and segment in (None, segment_id(incident.segment))
+        )
+        return sorted(remembered, key=lambda i: (-i.fired_at.timestamp(), i.id))[offset : offset + limit]
 
     def incident(self, id: str) -> Incident | None:
         return next(iter(self._records(_select(tables.incidents, id=id), Incident)), None)

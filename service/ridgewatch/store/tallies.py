@@ -12,6 +12,7 @@ from ridgewatch.store.tables import tallies
 REJECTED = "rejected:"  # followed by the reason
 FAILED_BATCH = "failed_batch"  # events of the batches that made the engine raise
 FAILED_SEGMENT = "failed_segment"
+PAUSED = "paused"  # has a text while the monitor's stored state raises an error
 
 
 class Tally(NamedTuple):

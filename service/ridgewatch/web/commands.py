@@ -1,7 +1,7 @@
 """The routes that tell an engine something. Any replica takes them; they travel by the inbox."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import GenericAlias
 from typing import Annotated, Any
 
@@ -25,6 +25,7 @@ from ridgewatch.web.messages import NewMark, Restoration, Taken
 from ridgewatch.web.routing import Api, applied, parse, read, respond
 
 YEARS = range(1971, 2200)  # in which a mark may lie
+MAX_LOAD_TEST = timedelta(days=7)
 MAX_HISTORY_BODY = 16 << 20
 COLUMNS = {JSON: {"schema": {"type": "object", "additionalProperties": {"type": "array"}}}}
 
@@ -97,8 +98,10 @@ def _mark(new: NewMark) -> Mark:
     at, until = checked(new.at or moment(time.time())), new.until and checked(new.until)
     if (new.kind == "load_test") != (until is not None):
         raise Refusal(400, 'Give `until` with `"kind": "load_test"`, and only with it.')
-    if until and until <= at:
-        raise Refusal(400, "A load test must end after it starts: `until` is not after `at`.")
+    if until and until < at:
+        raise Refusal(400, "A load test cannot end before it starts: `until` is before `at`.")
+    if until and until - at > MAX_LOAD_TEST:
+        raise Refusal(400, f"A load test stops learning, so it may last {MAX_LOAD_TEST.days} days at most.")
     return Mark(at, new.text, new.kind, until, new.match)
 
 

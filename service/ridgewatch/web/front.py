@@ -11,7 +11,8 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ridgewatch.ingest import litellm, otlp
-from ridgewatch.ingest.faults import Receipt
+from ridgewatch.ingest.faults import Receipt, Rejection
+from ridgewatch.ingest.repeats import Calls
 from ridgewatch.store.inbox import Post
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import EXPECTED, Problem, Refusal, as_refusal
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 EVENTS, TRACES, LITELLM = "/v1/events/", "/v1/traces", "/v1/litellm"
 JSON = "application/json"
+SPAN_MONITORS = ("llm", "http")
 SECURITY_HEADERS = [
     (
         b"content-security-policy",
@@ -38,6 +40,7 @@ SECURITY_HEADERS = [
 class Front:
     def __init__(self, context: Context, app: ASGIApp) -> None:
         self.context, self.app = context, app
+        self._logged: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
@@ -77,7 +80,7 @@ class Front:
         with intake.upload() as upload:
             body = await upload.read(receive, headers)
             if path == TRACES:
-                parts = await intake.decode(otlp.decode, body, content_type, readers)
+                parts, dropped = await self._spans(body, content_type)
             else:
                 self.context.monitor("llm")
                 parts = await intake.decode(litellm.decode, body, readers)
@@ -87,8 +90,33 @@ class Front:
                 intake.check_room(parts)
                 await intake.store(post)
         if path == TRACES:
-            return otlp.answer(post.answer, content_type)
+            return otlp.answer(post.answer + dropped, content_type)
         return msgspec.json.encode(post.answer[0] if post.answer else Receipt(0, 0, [])), JSON
+
+    async def _spans(self, body: bytes, content_type: str) -> tuple[dict[str, Calls], list[Receipt]]:
+        """The spans of each monitor, and receipts for those whose monitor does not exist."""
+        intake, readers = self.context.intake, self.context.intake.inbox.readers
+        present = next((readers[name] for name in SPAN_MONITORS if name in readers), None)
+        if present is None:
+            message = (
+                "Spans go to the monitors called 'llm' and 'http', and this daemon has neither. "
+                f"It has: {', '.join(readers)}."
+            )
+            self._log_once(message)
+            raise Refusal(404, message)
+        # The reader that exists stands in for the other, whose spans are only counted.
+        both = {name: readers.get(name, present) for name in SPAN_MONITORS}
+        parts, dropped = await intake.decode(otlp.decode, body, content_type, both), []
+        for name in parts.keys() - readers.keys():
+            message = f"Spans for {name!r} are dropped, since no monitor has that name."
+            self._log_once(message)
+            dropped.append(Receipt(0, len(parts.pop(name).keys), [Rejection(0, None, "missing", message)]))
+        return parts, dropped
+
+    def _log_once(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            log.warning("%s", message)
 
 
 async def refuse(context: Context, scope: Scope, send: Send, refusal: Refusal) -> None:

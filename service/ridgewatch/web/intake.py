@@ -146,19 +146,17 @@ class Upload:
     async def read(self, receive: Receive, headers: Headers, limit: int = MAX_BODY) -> bytes:
         """The whole body, decompressed."""
         self._grow(0, limit, announced=int(headers.get(b"content-length", 0)))
-        message = await receive()
-        body: bytes = self._chunk(message, limit)
-        if message.get("more_body"):
-            chunks = [body]
-            try:
-                async with asyncio.timeout(BODY_TIMEOUT):
-                    while message.get("more_body"):
-                        message = await receive()
-                        chunks.append(self._chunk(message, limit))
-            except TimeoutError:
-                raise Refusal(408, f"The body did not arrive within {BODY_TIMEOUT} s.") from None
-            body = b"".join(chunks)
-            del chunks
+        chunks, more = [], True
+        try:
+            async with asyncio.timeout(BODY_TIMEOUT):
+                while more:
+                    message = await receive()
+                    chunks.append(self._chunk(message, limit))
+                    more = message.get("more_body", False)
+        except TimeoutError:
+            raise Refusal(408, f"The body did not arrive within {BODY_TIMEOUT} s.") from None
+        body = b"".join(chunks)
+        del chunks
         if (encoding := headers.get(b"content-encoding", b"")) or body.startswith(GZIP_MAGIC):
             loop = asyncio.get_running_loop()
             body = await loop.run_in_executor(self.intake.decoder, inflate, body, encoding.decode("latin-1"))

@@ -1,5 +1,6 @@
 """The routes that change nothing."""
 
+import re
 import time
 from collections import defaultdict
 from typing import Annotated
@@ -8,7 +9,7 @@ from fastapi import Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from ridgewatch import engine
-from ridgewatch.records import Incident, SegmentDetail, segment_id
+from ridgewatch.records import Incident, SegmentDetail, segment_id, segment_label
 from ridgewatch.store.status import Status
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import Refusal
@@ -16,7 +17,8 @@ from ridgewatch.web.messages import Answer, Fits, Incidents, Marks, Predictions,
 from ridgewatch.web.routing import EVENT_BODY, Api, read, respond
 
 Limit = Annotated[int, Query(ge=1, le=10_000)]
-SegmentId = Annotated[str | None, Query(description="A segment's id, as in ridgewatch_segment_info.")]
+SegmentId = Annotated[str | None, Query(description="A segment's id, or the name of a watched one.")]
+ID = re.compile(f"[0-9a-f]{{{len(segment_id({}))}}}")
 
 
 def add_routes(api: Api, context: Context) -> None:
@@ -26,6 +28,17 @@ def add_routes(api: Api, context: Context) -> None:
         if monitor is not None:
             context.monitor(monitor)
         return monitor
+
+    def identified(monitor: str | None, segment: str | None) -> str | None:
+        """The id of a segment. An id need not be watched, since retired segments keep their records."""
+        if segment is None:
+            return None
+        ids = {segment_id(r.segment) for r in reader.reports(monitor) if segment_label(r.segment) == segment}
+        if len(ids) > 1:
+            raise Refusal(400, "Several monitors have a segment of that name. Give `monitor` too.")
+        if not ids and not ID.fullmatch(segment):
+            raise Refusal(404, f"{segment[:200]!r} is neither an id nor the name of a watched segment.")
+        return ids.pop() if ids else segment
 
     @api.get("/v1/status", Status)
     async def status() -> Response:
@@ -58,7 +71,7 @@ def add_routes(api: Api, context: Context) -> None:
     @api.get("/v1/fits", Fits)
     def fits(monitor: str | None = None, segment: SegmentId = None, target: str | None = None) -> Response:
         """The latest fit of each segment and target."""
-        return respond(Fits(reader.fits(known(monitor), segment, target)))
+        return respond(Fits(reader.fits(known(monitor), identified(monitor, segment), target)))
 
     @api.get("/v1/incidents", Incidents)
     def incidents(
@@ -68,8 +81,9 @@ def add_routes(api: Api, context: Context) -> None:
         limit: Limit = 1_000,
         offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     ) -> Response:
-        """Incidents, open and resolved, newest first."""
-        return respond(Incidents(reader.incidents(monitor, segment, open, limit, offset)))
+        """Incidents, open and resolved, newest first. `open=true` answers while the database is away."""
+        found = reader.incidents(known(monitor), identified(monitor, segment), open, limit, offset)
+        return respond(Incidents(found))
 
     @api.get("/v1/incidents/{id}", Incident)
     def incident(id: str) -> Response:
@@ -81,7 +95,7 @@ def add_routes(api: Api, context: Context) -> None:
     @api.get("/v1/marks", Marks)
     def marks(monitor: str | None = None, limit: Limit = 100) -> Response:
         """Deploys and load tests, newest first."""
-        return respond(Marks(reader.marks(monitor, limit)))
+        return respond(Marks(reader.marks(known(monitor), limit)))
 
     @api.post("/v1/predict/{monitor}", Predictions, EVENT_BODY)
     async def predict(
