@@ -47,6 +47,7 @@ def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> Non
         _close(segment, context, rows, starts, clock, reported)
         segment.closed = float(clock[starts[-1] - 1])
     segment.open = rows[int(starts[-1]) :].copy()
+    _forget_names(segment)
 
 
 def _close(
@@ -142,6 +143,12 @@ def _minute_end(at: Array | float) -> Array:
 
 
 def _name(segment: Segment, rows: Rows, names: Names) -> None:
+    for column in (*rows.levels, *rows.slices):
+        distinct = set(column.tolist()) if len(column) < 500 else np.unique(column).tolist()
+        segment.names.update((code, names.get(code, "")) for code in distinct)
+
+
+def _forget_names(segment: Segment) -> None:
     if len(segment.names) > MAX_NAMES:
         kept = [
             segment.known.sample.rows.levels,
@@ -151,6 +158,3 @@ def _name(segment: Segment, rows: Rows, names: Names) -> None:
         ]
         codes = {code for part in kept for code in np.unique(part).tolist()}
         segment.names = {code: name for code, name in segment.names.items() if code in codes}
-    for column in (*rows.levels, *rows.slices):
-        distinct = set(column.tolist()) if len(column) < 500 else np.unique(column).tolist()
-        segment.names.update((code, names.get(code, "")) for code in distinct)

@@ -34,7 +34,8 @@ from ridgewatch.records import (
 
 LEDGER = "ledger"
 COUNTS = ("processed", "late", "over_limit", "skipped", "set_aside")
-MAX_QUEUED = 250_000  # rows; enough to spread the cost of a pass over its segments
+MAX_REPLAYED = 250_000  # rows in a pass; enough to spread its cost over the segments
+MAX_QUEUED = 150_000  # the same in the daemon, where memory counts for more
 MAX_JOURNAL = 1_500_000  # rows, beyond which every segment is stored at once
 GRACE = 5.0  # seconds after a minute's end for its last requests to arrive
 PACE = 0.06  # seconds between passes for each segment, which bounds the CPU that lagging senders cost
@@ -95,7 +96,7 @@ class Engine:
             return
         self._journal.add(batch, stored=now is not None)
         self._oldest = min(self._oldest, reading.earliest(batch))
-        if self._journal.queued >= MAX_QUEUED:
+        if self._journal.queued >= (MAX_REPLAYED if now is None else MAX_QUEUED):
             self._evaluate(now)
 
     def tick(self, now: float, idle_seconds: float | None = None) -> None:

@@ -59,10 +59,11 @@ def _encoded(batch: pa.Table, name: str) -> tuple[Array, list[str]]:
     return _numbers(column.indices, "i4", -1), column.dictionary.to_pylist()
 
 
-def _hashes(batch: pa.Table, name: str, names: Names) -> Array:
+def _hashes(batch: pa.Table, name: str, names: Names | None) -> Array:
     at, values = _encoded(batch, name)
     hashes = [crc32(value.encode(), 1) if value else NO_TEXT for value in values]
-    names.update(zip(hashes, values, strict=True))
+    if names is not None:
+        names.update(zip(hashes, values, strict=True))
     hashed: Array = np.array([*hashes, NO_TEXT], "u4").take(at)
     return hashed
 
@@ -97,7 +98,7 @@ def read(plan: Plan, batch: pa.Table) -> tuple[Rows, Names]:
         y=y,
         levels=hashes("level:", plan.categories),
         slices=hashes("slice:", plan.monitor.slices),
-        tenant=_hashes(batch, "tenant", {}) if plan.monitor.tenant else np.zeros(n, "u4"),
+        tenant=_hashes(batch, "tenant", None) if plan.monitor.tenant else np.zeros(n, "u4"),
         ids=ids,
     )
     return rows, names
