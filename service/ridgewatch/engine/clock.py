@@ -11,10 +11,8 @@ from ridgewatch.engine.state import HOUR, MINUTE, Array, clone
 from ridgewatch.engine.watching import watch
 
 LATE = 2 * HOUR  # behind the segment's newest row; a less late row counts in the minute that is open
-FIRST_CUTS = 24 * 2 ** np.arange(
-    10
-)  # a bucket also ends at these rows, so that a first fit needs no waiting,
-BUCKET_ROWS = 16_384  # and at each multiple of this, which bounds the open one
+FIRST_CUTS = 24 * 2 ** np.arange(10)  # rows at which a bucket also ends, so that a first fit needs no waiting
+BUCKET_ROWS = 16_384  # it ends at each multiple of this too, which bounds the open one
 MAX_NAMES = 1_000
 
 
