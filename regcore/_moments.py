@@ -125,11 +125,9 @@ class Moments:
         w = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=float)
         if w.shape != y.shape:
             raise ValueError(f"weights has shape {w.shape}; expected one for each of the {len(y)} rows")
-        if len(w) and not (lightest := w.min()) > 0:
-            if lightest != 0:
-                raise ValueError("weights must be finite and not negative")
-            X, y, w = X[w > 0], y[w > 0], w[w > 0]
-        if not len(w):
+        if len(w) and not w.min() >= 0:
+            raise ValueError("weights must be finite and not negative")
+        if not (count := np.count_nonzero(w)):
             return cls.empty(X.shape[1])
         if (size := max(4096, 65_536 // (X.shape[1] + 1))) < len(y):
             parts = (
@@ -137,8 +135,9 @@ class Moments:
                 for at in range(0, len(y), size)
             )
             return sum(parts, cls.empty(X.shape[1]))
-        stack = _stacked(X, y)[1:]
-        total = float(w.sum())
+        stack, total = _stacked(X, y)[1:], float(w.sum())
+        if count < len(w):
+            stack, w = stack.compress(w > 0, axis=1), w[w > 0]
         if not (math.isfinite(total) and np.isfinite(stack).all()):
             raise ValueError("X, y or weights holds NaN or infinity; drop or fill those rows")
         # Subtracting a real row first makes a constant column exactly zero.
@@ -147,7 +146,7 @@ class Moments:
         offset = stack @ w / total
         stack -= offset[:, None]
         stack *= np.sqrt(w)
-        return cls(float(len(w)), total, origin + offset, stack @ stack.T)
+        return cls(float(count), total, origin + offset, stack @ stack.T)
 
     @classmethod
     def _of_any(cls, X: Any, y: Any, weights: Any) -> Moments:

@@ -17,8 +17,11 @@ MAD_TO_SD = 1.4826
 def spread(values: Array) -> float:
     """The standard deviation that the median absolute deviation implies for normal data."""
     middle = len(values) // 2
-    deviation = np.abs(values - np.partition(values, middle)[middle])
-    return MAD_TO_SD * float(np.partition(deviation, middle)[middle])
+    values = values.copy()
+    values.partition(middle)
+    deviation = np.abs(values - values[middle])
+    deviation.partition(middle)
+    return MAD_TO_SD * float(deviation[middle])
 
 
 def weights(y: Array, fitted: Array, scale: float) -> Array:
@@ -46,28 +49,46 @@ def fit(X: Array, y: Array, trust: Array, floor: float, least_scale: float) -> t
         coef = moments.solve(penalty(moments, scale))
         previous, fitted = fitted, np.maximum(coef[0] + X @ coef[1:], floor)
         before, scale = scale, max(spread(np.log(y / fitted)), least_scale)
-        if np.abs(fitted / previous - 1).mean() < 0.01 * scale and scale > 0.9 * before:
+        if scale > 0.9 * before and np.abs(fitted / previous - 1).sum() < 0.01 * scale * len(y):
             break
     return moments, scale
 
 
-def standard_errors(X: Array, y: Array, fitted: Array, scale: float, groups: ArrayLike) -> Array:
-    """Cluster-robust errors of the coefficients, intercept first; NaN where the rows cannot tell.
+def influence(X: Array, y: Array, fitted: Array, scale: float) -> Array:
+    """How far each row moves each coefficient: (p + 1) × n, intercept first; NaN if the rows cannot tell."""
+    w, errors = weights(y, fitted, scale), y - fitted
+    curvature = Moments.of(X, y, w * (np.abs(errors) <= HUBER * scale * fitted))
+    if curvature.n <= X.shape[1] + 1:
+        return np.full((X.shape[1] + 1, len(y)), np.nan)
+    inverse = curvature.inverse(penalty(curvature, scale))
+    inverse[1:][(X[0] == X).all(axis=0)] = np.nan
+    moves: Array = inverse[:, 1:] @ X.T
+    moves += inverse[:, :1]
+    moves *= w * errors
+    return moves
 
-    This is the M-estimator's sandwich, with the factor G/(G − 1) for G groups.
+
+def sandwich(moves: Array, groups: ArrayLike | None = None) -> Array:
+    """Cluster-robust errors from the rows' `influence`, with the factor G/(G − 1); NaN for under 3 groups.
+
+    Without `groups`, each row is its own.
     """
-    w = weights(y, fitted, scale)
-    inlier = np.abs(y - fitted) <= HUBER * scale * fitted
-    curvature = Moments.of(X, y, w * inlier)
-    names, group = np.unique(groups, return_inverse=True)
-    if len(names) < 3 or curvature.n <= X.shape[1] + 1:
-        return np.full(X.shape[1] + 1, np.nan)
-    pull = w * (y - fitted)
-    scores = np.stack([np.bincount(group, pull * column) for column in (1.0, *X.T)], axis=1)
-    influence = (scores - scores.mean(axis=0)) @ curvature.inverse(penalty(curvature, scale))
-    errors: Array = np.sqrt((influence**2).sum(axis=0) * len(names) / (len(names) - 1))
-    errors[1:][np.ptp(X, axis=0) == 0] = np.nan
+    if groups is not None:
+        labels = np.asarray(groups)
+        order = labels.argsort(kind="stable")
+        labels = labels[order]
+        starts = np.concatenate([[True], labels[1:] != labels[:-1]]).nonzero()[0]
+        moves = np.add.reduceat(moves.take(order, axis=1), starts, axis=1)
+    if (count := moves.shape[1]) < 3:
+        return np.full(len(moves), np.nan)
+    moves = moves - moves.sum(axis=1, keepdims=True) / count
+    errors: Array = np.sqrt(np.vecdot(moves, moves) * (count / (count - 1)))
     return errors
+
+
+def standard_errors(X: Array, y: Array, fitted: Array, scale: float, groups: ArrayLike) -> Array:
+    """The M-estimator's `sandwich` for one grouping of the rows."""
+    return sandwich(influence(X, y, fitted, scale), groups)
 
 
 def shift(parts: Array, log_ratio: Array, scale: float) -> tuple[Array, float]:
@@ -89,9 +110,13 @@ def shift(parts: Array, log_ratio: Array, scale: float) -> tuple[Array, float]:
 
 def aliased(X: Array) -> Mask:
     """The varying columns that take part in an exact linear relation, so that no data can separate them."""
-    sd = X.std(axis=0)
-    Z = (X - X.mean(axis=0))[:, sd > 0] / sd[sd > 0]
-    values, vectors = np.linalg.eigh(Z.T @ Z / len(X))
-    found = np.zeros(X.shape[1], bool)
-    found[sd > 0] = (np.abs(vectors[:, values < 1e-10]) > 1e-3).any(axis=1)
+    Z = X.T - X[0, :, None]
+    Z -= Z.sum(axis=1, keepdims=True) / len(X)
+    scatter = Z @ Z.T
+    lengths = np.sqrt(scatter.diagonal())
+    lengths[lengths == 0] = 1.0
+    correlation = scatter / lengths / lengths[:, None]
+    correlation.flat[:: len(Z) + 1] = 1.0
+    values, vectors = np.linalg.eigh(correlation)
+    found: Mask = (np.abs(vectors[:, values < 1e-10]) > 1e-3).any(axis=1)
     return found
