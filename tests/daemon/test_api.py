@@ -94,19 +94,16 @@ def test_a_resent_span_counts_once(daemon, grown):
     assert grown("accepted") == 3
 
 
-@pytest.mark.parametrize(("present", "missing", "dropped"), [("http", "llm", "2"), ("llm", "http", "1")])
-def test_spans_without_a_monitor_do_not_vanish(start_daemon, present, missing, dropped):
+@pytest.mark.parametrize(("present", "accepted"), [("http", 1), ("llm", 2)])
+def test_spans_of_an_absent_monitor_are_passed_over(start_daemon, present, accepted):
     daemon = start_daemon(
         {"monitors": {present: {"targets": {"latency": {"field": "latency_s", "unit": "s"}}}}}
     )
     export = spans(1, 2, 3)
     method = {"key": "http.request.method", "value": {"stringValue": "GET"}}
     export["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {"kind": 2, "attributes": [method]}
-    for _ in range(2):
-        partial = daemon.http.post("/v1/traces", json=export).json()["partialSuccess"]
-        assert partial["rejectedSpans"] == dropped and repr(missing) in partial["errorMessage"]
-    assert daemon.settle()[present]["accepted"] == 3 - int(dropped)
-    assert daemon.log().count(partial["errorMessage"]) == 1
+    assert daemon.http.post("/v1/traces", json=export).raise_for_status().json() == {}
+    assert daemon.settle()[present]["accepted"] == accepted
 
 
 def test_spans_are_refused_when_no_monitor_takes_any(start_daemon):

@@ -11,8 +11,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ridgewatch.ingest import litellm, otlp
-from ridgewatch.ingest.faults import Receipt, Rejection
-from ridgewatch.ingest.repeats import Calls
+from ridgewatch.ingest.faults import Receipt
 from ridgewatch.store.inbox import Post
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import EXPECTED, Problem, Refusal, as_refusal
@@ -40,7 +39,6 @@ SECURITY_HEADERS = [
 class Front:
     def __init__(self, context: Context, app: ASGIApp) -> None:
         self.context, self.app = context, app
-        self._logged: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
@@ -80,7 +78,8 @@ class Front:
         with intake.upload() as upload:
             body = await upload.read(receive, headers)
             if path == TRACES:
-                parts, dropped = await self._spans(body, content_type)
+                self._expect_spans()
+                parts = await intake.decode(otlp.decode, body, content_type, readers)
             else:
                 self.context.monitor("llm")
                 parts = await intake.decode(litellm.decode, body, readers)
@@ -90,33 +89,16 @@ class Front:
                 intake.check_room(parts)
                 await intake.store(post)
         if path == TRACES:
-            return otlp.answer(post.answer + dropped, content_type)
+            return otlp.answer(post.answer, content_type)
         return msgspec.json.encode(post.answer[0] if post.answer else Receipt(0, 0, [])), JSON
 
-    async def _spans(self, body: bytes, content_type: str) -> tuple[dict[str, Calls], list[Receipt]]:
-        """The spans of each monitor, and receipts for those whose monitor does not exist."""
-        intake, readers = self.context.intake, self.context.intake.inbox.readers
-        present = next((readers[name] for name in SPAN_MONITORS if name in readers), None)
-        if present is None:
-            message = (
+    def _expect_spans(self) -> None:
+        if self.context.config.monitors.keys().isdisjoint(SPAN_MONITORS):
+            raise Refusal(
+                404,
                 "Spans go to the monitors called 'llm' and 'http', and this daemon has neither. "
-                f"It has: {', '.join(readers)}."
+                f"It has: {', '.join(self.context.config.monitors)}.",
             )
-            self._log_once(message)
-            raise Refusal(404, message)
-        # The reader that exists stands in for the other, whose spans are only counted.
-        both = {name: readers.get(name, present) for name in SPAN_MONITORS}
-        parts, dropped = await intake.decode(otlp.decode, body, content_type, both), []
-        for name in parts.keys() - readers.keys():
-            message = f"Spans for {name!r} are dropped, since no monitor has that name."
-            self._log_once(message)
-            dropped.append(Receipt(0, len(parts.pop(name).keys), [Rejection(0, None, "missing", message)]))
-        return parts, dropped
-
-    def _log_once(self, message: str) -> None:
-        if message not in self._logged:
-            self._logged.add(message)
-            log.warning("%s", message)
 
 
 async def refuse(context: Context, scope: Scope, send: Send, refusal: Refusal) -> None:
