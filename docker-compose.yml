@@ -102,6 +102,8 @@ services:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/grafana/password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/overview.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - grafana-secret:/secrets/grafana:ro

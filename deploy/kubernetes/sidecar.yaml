@@ -51,6 +51,7 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: ridgewatch, mountPath: /secrets, readOnly: true}
       volumes:
@@ -64,6 +65,7 @@ metadata:
   name: ridgewatch
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true  # or the sidecars would go unscraped just when the service is unwell
   selector: {app: my-service}
   ports:
     - {name: http, port: 8642}
