@@ -191,3 +191,32 @@ def test_the_report_has_the_same_views_in_one_file(page, daemon, events, tmp_pat
     assert page.locator("script, form").count() == 0
     dead = "[...document.links].map(a => a.hash.slice(1)).filter(id => id && !document.getElementById(id))"
     assert page.evaluate(dead) == []
+
+
+def test_creep_and_silence_say_where_to_look(page, daemon, tmp_path):
+    chance, end, day = random.Random(3), 1_780_000_000, 86_400
+
+    def requests(model, start, stop, step, rise=0.0):
+        for at in range(end - start, end - stop, step):
+            tokens, factor = chance.randint(20, 300), 1 + rise * max(0, 12 + (at - end) / day)
+            latency = (0.3 + 0.02 * factor * tokens) * chance.lognormvariate(0, 0.05)
+            sizes = {"input_tokens": 900, "output_tokens": tokens}
+            yield json.dumps({"timestamp": at, "model": model, "latency_s": latency, **sizes})
+
+    log, report = tmp_path / "log.ndjson", tmp_path / "report.html"
+    slow = requests("slow", 17 * day, 0, 120, rise=0.02)
+    log.write_text("\n".join([*slow, *requests("old", 14_400, 2_400, 5), *requests("new", 2_400, 0, 5)]))
+    assert "log-odds" not in daemon.cli("replay", log, "--html", report).stdout
+
+    page.goto(report.as_uri())
+    page.locator(".home .incidents a", has_text="creep").click()
+    rates = page.locator("tbody td:last-child >> visible=true").all_text_contents()
+    newest, *_, oldest = (float(rate.removesuffix(" ms")) for rate in rates)
+    assert (oldest, newest) == pytest.approx((20, 24), rel=0.04)
+
+    page.goto(report.as_uri())
+    page.locator(".home .incidents a", has_text="silence").click()
+    view = page.locator("article >> visible=true")
+    expect(view).to_contain_text("It may have been renamed. New at about that time: new.")
+    expect(view).to_contain_text("No other segment of llm is reported silent.")
+    expect(view).not_to_contain_text("100%")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ridgewatch.records import SEVERITY, Fit, Incident, SegmentReport, TargetReport, Timeline, moment
 from ridgewatch.web import charts, views
-from ridgewatch.web.pages_render import interval
+from ridgewatch.web.pages_render import IncidentView, interval
 from ridgewatch.web.pages_report import write_report
 
 T0 = 1_800_000_000
@@ -70,23 +70,27 @@ def test_all_is_well_only_while_something_is_watched_and_nothing_is_open(state, 
     assert views.verdict(views.rank([report("a", state)], incidents), incidents).tone == tone
 
 
-def test_an_interval_is_1_96_standard_errors_each_way():
-    fit = Fit(
-        monitor="m",
-        target="t",
-        segment={},
-        version=1,
-        fitted_at=moment(T0),
-        reason="first",
-        unit="s",
-        rows=99,
-        penalty=0,
-        noise=None,
-        offset=0,
-        ranges={},
-        coefficients={"a": 0.02, "b": 0.02},
-        errors={"a": 0.001, "b": None},
+def made_fit(version=1, **more):
+    return Fit(
+        **{"monitor": "m", "target": "t", "segment": {}, "reason": "update", "unit": "s", "ranges": {}},
+        **{"rows": 99, "penalty": 0, "noise": None, "offset": 0, "coefficients": {}, "errors": {}} | more,
+        version=version,
+        fitted_at=moment(T0 + 60 * (version - 10.5)),
     )
+
+
+@pytest.mark.parametrize(("newest", "end", "last"), [(99, None, 99), (99, 1_200, 30), (10, None, 10)])
+def test_a_creep_shows_fits_from_its_start_to_its_end(newest, end, last):
+    creep = incident("a", "creep", resolved_at=end and moment(T0 + end))
+    fits = [made_fit(version) for version in range(newest, 0, -1)]
+    shown = [fit.version for fit in IncidentView(creep, fits, []).course]
+    assert (shown[0], shown[-1]) == (last, 10)
+    assert len(set(shown)) == len(shown) <= 9
+    assert IncidentView(creep, [], []).course == []
+
+
+def test_an_interval_is_1_96_standard_errors_each_way():
+    fit = made_fit(coefficients={"a": 0.02, "b": 0.02}, errors={"a": 0.001, "b": None})
     assert (interval(fit, "a"), interval(fit, "b")) == ("18 to 22 ms", None)
 
 

@@ -13,6 +13,8 @@ def accept(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Accept an incident's level as the new normal."""
+    path = f"/v1/incidents/{quote(incident, safe='')}"
     with Remote(url) as remote:
-        remote.post(f"/v1/incidents/{quote(incident, safe='')}/accept")
-    print(f"Accepted {incident} as the new normal. `ridgewatch restore` undoes that.")
+        remote.post(f"{path}/accept")
+        undo = "" if remote.get(path)["kind"] == "silence" else " `ridgewatch restore` undoes that."
+    print(f"Accepted {incident} as the new normal.{undo}")

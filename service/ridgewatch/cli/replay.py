@@ -1,6 +1,5 @@
 """`ridgewatch replay`."""
 
-import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -129,11 +128,19 @@ def _show(result: "Result") -> None:
 
 
 def _formula(fit: "Fit") -> str:
-    from ridgewatch.words import INTERCEPT, percent, rate
+    from ridgewatch.web.views import chance
+    from ridgewatch.words import INTERCEPT, rate
 
     terms = {term: value for term, value in fit.coefficients.items() if value}
-    if fit.unit == "log_odds" and terms.keys() <= {INTERCEPT}:
-        return f"{percent((1 + math.tanh(terms.get(INTERCEPT, 0) / 2)) / 2)} of requests"
+    if fit.unit == "log_odds":
+        base = terms.pop(INTERCEPT, 0.0)
+        # A slope that cannot move the odds by a percent, over all that was seen, is not worth reading.
+        slopes = [
+            rate(value, fit.unit, term)
+            for term, value in terms.items()
+            if abs(value) * max(map(abs, fit.ranges.get(term, [1]))) > 0.01
+        ]
+        return " + ".join([f"{chance(base)} of requests", *slopes]).replace(" + -", " - ")
     text = " + ".join(rate(value, fit.unit, term) for term, value in (terms or {INTERCEPT: 0}).items())
     text = text.replace(" + -", " - ")
     return f"{text}. {fit.advice}" if fit.advice else text

@@ -13,10 +13,11 @@ from ridgewatch.records import Restore, segment_id
 from ridgewatch.web import views
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import Refusal
-from ridgewatch.web.pages_render import STATIC, Links, SegmentView, last_acceptance, render
+from ridgewatch.web.pages_render import STATIC, IncidentView, Links, SegmentView, last_acceptance, render
 
 ROWS = 50  # of each monitor on the overview, until all are asked for
 PAST_INCIDENTS = 10
+SEARCH_FROM = 10  # segments
 LINKS = Links(live=True)
 
 
@@ -77,7 +78,7 @@ def router(context: Context) -> APIRouter:
             incidents=incidents,
             past=[] if reader.status().stale else reader.incidents(open=False, limit=PAST_INCIDENTS),
             tables=views.tables(row for row in rows if q.strip().casefold() in row.label.casefold()),
-            searchable=len(rows) > PAST_INCIDENTS,
+            searchable=len(rows) > SEARCH_FROM,
             q=q,
             most=None if every else ROWS,
         )
@@ -95,10 +96,10 @@ def router(context: Context) -> APIRouter:
         if (found := reader.incident(incident_id)) is None:
             raise missing("incident")
         where = found.monitor, segment_id(found.segment)
-        accepted = last_acceptance(reader.incidents(*where), reader.fit_history(*where))
-        return page(
-            "incident.html", incident=found, undoable=accepted is not None and accepted.id == found.id
-        )
+        fits = reader.fit_history(*where, found.target)
+        accepted = last_acceptance(reader.incidents(*where), fits)
+        view = IncidentView(found, fits, views.rank(reader.reports(found.monitor), reader.open_incidents()))
+        return page("incident.html", view=view, undoable=accepted is not None and accepted.id == found.id)
 
     @routes.post("/incidents/{incident_id}/accept")
     async def accept(incident_id: str) -> Response:

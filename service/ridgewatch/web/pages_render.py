@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ from ridgewatch.web import charts, views
 
 STATIC = Path(__file__).with_name("static")
 Z_95 = 1.96
+COURSE_FITS = 8
+ROLLOUT = timedelta(hours=1)  # for which an old name and a new one may both be in use
 FIT_CHANGING = ("drift", "price", "creep", "improvement", "extrapolation")  # kinds, when accepted
 
 
@@ -87,6 +89,38 @@ class SegmentView:
         return last_acceptance(self.incidents, self.fits)
 
 
+@dataclass(frozen=True)
+class IncidentView:
+    """An incident, with what explains the two kinds that have no causes of their own: creep and silence."""
+
+    incident: Incident
+    fits: Sequence[Fit]  # of its segment, newest first
+    rows: Sequence[views.Row]  # of every segment
+
+    @property
+    def course(self) -> list[Fit]:
+        """A few fits, evenly from the incident's end back to the one in force at its start."""
+        start, end = self.incident.started_at, self.incident.resolved_at
+        own = [f for f in self.fits if f.target == self.incident.target and not (end and f.fitted_at > end)]
+        own = own[: 1 + sum(fit.fitted_at > start for fit in own)]
+        return own[: -1 : math.ceil(len(own) / COURSE_FITS) or 1] + own[-1:]
+
+    @property
+    def others(self) -> list[views.Row]:
+        """The other segments of its monitor."""
+        monitor, segment = self.incident.monitor, self.incident.segment
+        return [row for row in self.rows if row.report.monitor == monitor and row.report.segment != segment]
+
+    @property
+    def silent(self) -> list[views.Row]:
+        return [row for row in self.others if any(each.kind == "silence" for each in row.incidents)]
+
+    @property
+    def newcomers(self) -> list[views.Row]:
+        """The segments that may be this one under a new name."""
+        return [row for row in self.others if abs(row.report.first_at - self.incident.started_at) < ROLLOUT]
+
+
 def last_acceptance(incidents: Iterable[Incident], fits: Sequence[Fit]) -> Incident | None:
     """The incident of a segment whose level last became the baseline, unless that has been undone."""
     adopted = [
@@ -123,7 +157,7 @@ def moved(cause: Cause, incident: Incident) -> tuple[str, str, str]:
     if "=" in cause.term.partition("(")[0]:
         return words.amount(cause.before, unit), words.amount(cause.after, unit), "mean of this slice"
     if unit == "log_odds" and cause.term == words.INTERCEPT:
-        before, after = (words.percent((1 + math.tanh(odds / 2)) / 2) for odds in (cause.before, cause.after))
+        before, after = (views.chance(odds) for odds in (cause.before, cause.after))
         return before, after, "the chance that any request fails"
     before, per = words.rate_parts(cause.before, unit, cause.term)
     return before, words.rate_parts(cause.after, unit, cause.term)[0], per

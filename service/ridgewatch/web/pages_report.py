@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ridgewatch.records import Fit, Incident, SegmentDetail, segment_id
 from ridgewatch.web import views
-from ridgewatch.web.pages_render import SegmentView, render
+from ridgewatch.web.pages_render import IncidentView, SegmentView, render
 
 # Charts are most of the file. Past these numbers, worst first, a view keeps its tables and loses its charts.
 CHARTED_SEGMENTS = 25
@@ -41,6 +41,7 @@ def write_report(
         ]
         for key in keys
     ]
+    ranked = views.worst_first(incidents)
     text = render(
         "report.html",
         live=False,
@@ -48,7 +49,8 @@ def write_report(
         events=events,
         rejected=rejected,
         verdict=views.verdict(rows, incidents, tense="would have fired"),
-        incidents=views.worst_first(incidents),
+        incidents=ranked,
+        incident_views=[IncidentView(i, fits_of[i.monitor, segment_id(i.segment)], rows) for i in ranked],
         tables=views.tables(rows),
         rows=rows,
         segments=segments,

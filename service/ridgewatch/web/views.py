@@ -1,5 +1,6 @@
 """What on-call is told, in which order and in which words: shared by the pages, the report and `status`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -25,9 +26,9 @@ STATES: dict[State, str] = {"watching": "watching", "learning": "learning", "no_
 MEANINGS: dict[Kind, str] = {
     "drift": "Neither the size nor the mix of its requests explains this, and it is beyond the usual noise.",
     "extrapolation": "Many requests lie where the fit has no data. They are learned, but not judged.",
-    "creep": "A rise too slow to page has added up against a lasting reference.",
+    "creep": "The rise was so gradual that the fit followed it, so the segment shows little drift.",
     "price": "An exact cost formula changed, by too little to page or downwards.",
-    "silence": "A segment that should have traffic has none.",
+    "silence": "Either nobody calls it, or its events do not arrive. Nothing about it is judged meanwhile.",
     "spend": "The requests themselves became much dearer. The fit explains it, but the bill is real.",
     "improvement": "It does better than its requests explain. If that lasts, it becomes the baseline.",
     "accepted": "A drift lasted so long that it became the baseline. It was not mended.",
@@ -55,6 +56,10 @@ def change(ratio: float | None, target: TargetReport) -> str:
     if target.unit == "log_odds" and target.expected:
         return signed(ratio * target.expected).replace("%", " pt")
     return signed(ratio)
+
+
+def chance(log_odds: float) -> str:
+    return words.percent((1 + math.tanh(log_odds / 2)) / 2)
 
 
 def excess(value: float, unit: Unit) -> str:
@@ -103,8 +108,9 @@ class Row:
     incidents: Sequence[Incident]
 
     def severity(self, target: str) -> Severity | None:
-        """Of the worst incident that shows in the target's drift, as spend does not."""
-        return next((i.severity for i in self.incidents if i.target == target and i.kind != "spend"), None)
+        """Of the worst incident that shows in the target's drift, as spend and creep do not."""
+        shown = (i for i in self.incidents if i.target == target and i.kind not in ("spend", "creep"))
+        return next((incident.severity for incident in shown), None)
 
     @property
     def targets(self) -> list[str]:
