@@ -149,7 +149,7 @@ def fit(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Fit a regression to a file, and say which of its assumptions fail."""
+    """Fit a regression to a file, and test its assumptions."""
     import msgspec
 
     from regcore import Report

@@ -19,7 +19,7 @@ def restore(
     relearn: Annotated[bool, Option("--relearn", help="Forget what was learned, and start again.")] = False,
     url: Url = DEFAULT_URL,
 ) -> None:
-    """Undo a segment's last acceptance, go back to an earlier fit, or relearn."""
+    """Undo an acceptance, go back to an earlier fit, or relearn."""
     if fit is not None and (relearn or not target):
         raise UserError("--fit needs --target, and cannot go with --relearn.")
     wish = {"monitor": monitor, "segment": segment, "target": target, "version": fit, "relearn": relearn}

@@ -45,7 +45,7 @@ def serve(
     protect_metrics: Annotated[bool, option("protect-metrics", "Ask for the token at /metrics too.")] = False,
     log_level: Annotated[Level, option("log-level", "What to log.", case_sensitive=False)] = Level.info,
 ) -> None:
-    """Run the daemon: take events, learn from them, and export metrics."""
+    """Run the daemon: take events, learn, and export metrics."""
     settings = Settings(
         listen=listen,
         database=(secret("DATABASE", database_file) if database_file else database) or DEFAULT_DATABASE,
