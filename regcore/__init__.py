@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from . import proportional as proportional
     from ._classification import Calibration as Calibration
     from ._classification import Threshold as Threshold
-    from ._diagnose import Diagnosis as Diagnosis
-    from ._diagnose import Finding as Finding
     from ._errors import ConvergenceError as ConvergenceError
     from ._errors import InferenceError as InferenceError
     from ._errors import NewCategoryWarning as NewCategoryWarning
     from ._errors import RankWarning as RankWarning
     from ._errors import SeparationError as SeparationError
     from ._extrapolation import Extrapolation as Extrapolation
+    from ._findings import Diagnosis as Diagnosis
+    from ._findings import Finding as Finding
     from ._fit import Fit as Fit
     from ._huber import HuberFit as HuberFit
     from ._huber import huber as huber
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 _MODULES = ("constrained", "formula", "proportional")
 _EXPORTS = {
     "_classification": ("Calibration", "Threshold"),
-    "_diagnose": ("Diagnosis", "Finding"),
+    "_findings": ("Diagnosis", "Finding"),
     "_errors": ("ConvergenceError", "InferenceError", "NewCategoryWarning", "RankWarning", "SeparationError"),
     "_extrapolation": ("Extrapolation",),
     "_fit": ("Fit",),

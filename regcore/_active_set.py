@@ -24,10 +24,22 @@ class ActiveSet:
     """One least-squares problem, to be solved at several penalties."""
 
     def __init__(self, Z: Array, y: Array) -> None:
-        self.Z, self.y, self.cross = Z, y, y @ Z
-        self.gram = Z.T @ Z if Z.shape[1] <= 2 * len(Z) else None
-        self.squares = np.einsum("ij,ij->j", Z, Z)
-        self.tolerance = _TOLERANCE * np.sqrt(self.squares * (y @ y))
+        self.y, self.Z, self.cross, self.squares = y, Z[:, :0], np.empty(0), np.empty(0)
+        self.gram: Array | None = np.empty((0, 0))
+        self.add(Z)
+
+    def add(self, new: Array) -> None:
+        """Append columns to Z."""
+        old = self.Z
+        self.Z = np.hstack([old, new]) if old.size else new
+        self.cross = np.append(self.cross, self.y @ new)
+        self.squares = np.append(self.squares, np.einsum("ij,ij->j", new, new))
+        self.tolerance = _TOLERANCE * np.sqrt(self.squares * (self.y @ self.y))
+        if self.gram is None or self.Z.shape[1] > 2 * len(new):
+            self.gram = None
+        else:
+            edge = old.T @ new
+            self.gram = np.block([[self.gram, edge], [edge.T, new.T @ new]])
 
     def path(self, l1s: Array, l2s: Array) -> Array:
         """The solutions, in columns, each found from the one before."""
@@ -79,10 +91,12 @@ class ActiveSet:
             shares = np.divide(-start, step, out=np.full(len(step), np.inf), where=crossing)
             share = shares.min()
             # Stopping every crossing coefficient at zero saves many solves, if it is the better move.
-            jump = np.where(crossing, -start, step)
-            jump_gain = slope @ jump - (np.square(self.Z[:, active] @ jump).sum() + l2 * jump @ jump) / 2
+            jump = np.zeros(len(beta))
+            jump[active] = np.where(crossing, -start, step)
+            bend = np.square(self.Z @ jump).sum() if self.gram is None else jump @ self.gram @ jump
+            jump_gain = slope @ jump[active] - (bend + l2 * jump @ jump) / 2
             if jump_gain > (slope @ step) * share * (1 - share / 2):
-                beta[active] += jump
+                beta += jump
             else:
                 beta[active] = np.where(shares == share, 0.0, start + share * step)
             return False

@@ -29,8 +29,9 @@ MOST_COLUMNS = 10_000
 
 
 def _sample(X: Any) -> Array:
-    """About 64 evenly spaced rows."""
-    rows: Array = X[:: max(1, len(X) // 64) | 1]
+    """About 64 evenly spaced rows, or as few as 12 if they are very long."""
+    count = min(64, max(12, 2 * _BLOCK // (math.prod(X.shape[1:]) + 1)))
+    rows: Array = X[:: len(X) // count | 1]
     return rows
 
 
@@ -48,6 +49,29 @@ def _origin(X: Array, always: bool) -> Array:
     if always or (np.abs(middle) / 3 + ordered[n // 4] > ordered[3 * n // 4]).any():
         return np.where(np.isfinite(middle), middle, 0.0)
     return np.zeros(len(middle))
+
+
+@dataclass(frozen=True, eq=False)
+class _Picked:
+    """`source[rows]` for a large array, copied only a part at a time unless `np.asarray` asks for it all."""
+
+    source: Array
+    rows: Index
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.source.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: slice | Index) -> Array:
+        # `take` is the faster, but would first copy an array of any other layout.
+        rows = self.rows[at]
+        return self.source.take(rows, axis=0) if self.source.flags.c_contiguous else self.source[rows]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +125,8 @@ class Data:
                 raise ValueError(f"weights must not be negative, but one is {w.min():g}")
             if not w.all():
                 kept = np.flatnonzero(w)
-                X, y, w, rows = X[kept], y[kept], w[kept], kept if rows is None else rows[kept]
+                X = _Picked(X, kept) if len(kept) * p > _BLOCK and not is_sparse(X) else matrix(X[kept])
+                y, w, rows = y[kept], w[kept], kept if rows is None else rows[kept]
         if not len(y):
             raise ValueError("there are no rows to fit" + (": every weight is 0" if given else ""))
         if not p and not terms.intercept:
@@ -113,7 +138,7 @@ class Data:
             y_origin = float(ordered[len(ordered) // 2])
         if is_sparse(X):
             X = X.copy()
-        elif X.size + len(X) <= _BLOCK:
+        elif len(y) * (p + 1) <= _BLOCK:
             X, origin = X.copy(), _origin(X, always=True) if terms.intercept else origin
             whole = np.empty((len(X), p + 1), order="F")
             whole[:, 0] = 1.0
@@ -143,7 +168,7 @@ class Data:
     @property
     def _as_stored(self) -> bool:
         """Whether X − origin is X itself."""
-        return self.X.dtype == float and not self.origin.any()
+        return not isinstance(self.X, _Picked) and self.X.dtype == float and not self.origin.any()
 
     def weighted(self, values: Array) -> Array:
         """One value for each row, times the weights."""
@@ -165,7 +190,7 @@ class Data:
         """X − origin, whole. It may be the caller's X, so it must not be written to."""
         if self._as_stored and not is_sparse(self.X):
             return np.asarray(self.X)
-        shifted: Array = (self.X.toarray() if is_sparse(self.X) else self.X) - self.origin
+        shifted: Array = (self.X.toarray() if is_sparse(self.X) else np.asarray(self.X)) - self.origin
         return shifted
 
     def blocks(self, least: int = 0) -> Iterator[tuple[slice, Array]]:
@@ -223,7 +248,8 @@ class Data:
     def _blocked_gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
         p, ones = len(self.origin), np.ones(0)
         inner, edge, cross = np.zeros((p, p)), np.zeros(p), np.zeros(p)
-        for rows, block in self.blocks():
+        # Each block is used only briefly here, so fewer calls gain more than the faster cache would.
+        for rows, block in self.blocks(least=3 * _BLOCK // (p + 1)):
             ones = ones if len(ones) == len(block) else np.ones(len(block))
             w = ones if weights is None else weights[rows]
             edge += w @ block
@@ -237,13 +263,15 @@ class Data:
 
     def column(self, j: int) -> Array:
         """One column of X."""
-        column: Array = self.X[:, [j]].toarray().ravel() if is_sparse(self.X) else self.X[:, j]
-        return column.astype(float, copy=False)
+        if isinstance(X := self.X, _Picked):
+            return np.asarray(X.source[X.rows, j], dtype=float)
+        return np.asarray(X[:, [j]].toarray().ravel() if is_sparse(X) else X[:, j], dtype=float)
 
     def extremes(self) -> tuple[Array, Array]:
         """Each column's least and greatest value."""
-        low, high = self.X.min(axis=0).astype(float), self.X.max(axis=0).astype(float)
-        return (low.toarray().ravel(), high.toarray().ravel()) if is_sparse(self.X) else (low, high)
+        X = self.X[:] if isinstance(self.X, _Picked) else self.X
+        low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
+        return (low.toarray().ravel(), high.toarray().ravel()) if is_sparse(X) else (low, high)
 
     def refuse_not_finite(self) -> None:
         """Raise an error that names the value that made a sum NaN or infinite."""

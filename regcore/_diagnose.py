@@ -1,4 +1,4 @@
-"""A fit's failed assumptions, in plain words.
+"""The checks of a fit's assumptions.
 
 A finding needs both a p-value under 1% and an effect large enough to matter, since on a million rows every
 test rejects.
@@ -6,10 +6,8 @@ test rejects.
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import overload
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from ._basis import redundant
 from ._covariance import PINNED, Estimator
 from ._data import MOST_COLUMNS, Data
 from ._errors import ConvergenceError, SeparationError, listed
+from ._findings import Diagnosis, Finding, for_huber, for_penalised
 from ._fit import Fit
 from ._huber import HuberFit
 from ._hypotheses import adjust_p, p_text, two_sided
@@ -29,93 +28,11 @@ from ._types import Array, Index
 _LEVEL = 0.01
 # Squares of single features are tried up to this many.
 _MOST_SQUARES = 50
-# Each kind, gravest first, with what it spoils and its remedy.
-_KINDS = {
-    "form": (
-        "The coefficients and predictions are biased, and the other checks may be reacting to this.",
-        "Add the missing curve or interaction, such as log(x), poly(x, 2) or a:b, or transform the response.",
-    ),
-    "dependence": (
-        "Standard errors, intervals and p-values are wrong, usually too confident.",
-        'Use cov="HAC" for rows in time order or cov="cluster" for groups, or add the missing trend.',
-    ),
-    "spread": (
-        "Classical standard errors and prediction intervals are wrong; the coefficients stay unbiased.",
-        'Use cov="HC3" for the errors. For prediction intervals, give weights or fit the response\'s log.',
-    ),
-    "influence": (
-        "The coefficients rest on those rows, and the standard errors do not show it.",
-        "Check the rows, collect more like them, and report the fit with and without them.",
-    ),
-    "outliers": (
-        "They pull the coefficients and inflate the standard errors.",
-        "Check the rows, or use Huber regression.",
-    ),
-    "collinearity": (
-        "Those coefficients are unstable and hard to read one by one; predictions are unharmed.",
-        "Drop or combine features, centre them before taking powers or products, or use ridge.",
-    ),
-    "size": (
-        "The fit follows noise, so it will do worse on new rows, and these checks have little power.",
-        "Collect more rows, use fewer features, or choose a penalty by cross-validation.",
-    ),
-    "clusters": (
-        "Clustered standard errors are too small with so few.",
-        "Collect more groups, and trust only very small p-values.",
-    ),
-    "normality": (
-        "Prediction intervals are wrong, and on few rows so are the tests.",
-        "Transform the response, or use Huber regression.",
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One failed assumption. `rows` are positions in the input, counting from 0."""
-
-    kind: str
-    problem: str
-    spoils: str
-    remedy: str
-    rows: tuple[int, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.kind.capitalize()}: {self.problem} {self.spoils} {self.remedy}"
-
-
-@dataclass(frozen=True)
-class Diagnosis(Sequence[Finding]):
-    """The findings, gravest first, and a `note` on what could not be checked."""
-
-    findings: tuple[Finding, ...]
-    note: str = ""
-
-    @overload
-    def __getitem__(self, at: int) -> Finding: ...
-    @overload
-    def __getitem__(self, at: slice) -> Sequence[Finding]: ...
-    def __getitem__(self, at: int | slice) -> Finding | Sequence[Finding]:
-        return self.findings[at]
-
-    def __len__(self) -> int:
-        return len(self.findings)
-
-    def __str__(self) -> str:
-        items = [f"{rank}. {finding}" for rank, finding in enumerate(self.findings, 1)]
-        lines = [textwrap.fill(item, 100, subsequent_indent="   ") for item in items]
-        return "\n".join([*lines, self.note] if self.note else lines) or "No assumption visibly fails."
-
-    __repr__ = __str__
-
-
-def _finding(kind: str, problem: str, rows: Sequence[int] = ()) -> Finding:
-    return Finding(kind, problem, *_KINDS[kind], tuple(rows))
 
 
 def _about_rows(kind: str, data: Data, at: Index, problem: str) -> Finding:
     rows = data.positions[at].tolist()
-    return _finding(
+    return Finding.of(
         kind, f"{problem}: {'row' if len(rows) == 1 else 'rows'} {listed(rows)}, counting from 0.", rows
     )
 
@@ -159,7 +76,7 @@ def _form(fit: OLSFit | LogisticFit) -> Iterator[Finding]:
     linear = fit.fitted if isinstance(fit, OLSFit) else fit._eta
     evidence, curved = [], []
     for name, columns in (("RESET", _residuals.powers(fit, linear, 3)), ("squared features", squares)):
-        if not columns.size or fit.df_resid < columns.shape[1] + 3:
+        if not columns.size or fit.nobs - fit.df_model < columns.shape[1] + 3:
             continue
         try:
             wider, share = _wider(fit, columns)
@@ -172,7 +89,7 @@ def _form(fit: OLSFit | LogisticFit) -> Iterator[Finding]:
                 curved = [names[j] for j in np.flatnonzero(adjust_p(wider.p_values[-len(names) :]) < _LEVEL)]
     if evidence:
         where = f" in {listed(curved)}" if curved else ""
-        yield _finding(
+        yield Finding.of(
             "form", f"The relation is not linear{where}: the residuals curve ({'; '.join(evidence)})."
         )
 
@@ -182,7 +99,7 @@ def _dependence(errors: Array) -> Iterator[Finding]:
     rho = float(errors[1:] @ errors[:-1] / (errors @ errors))
     p = float(two_sided(np.array((rho + 1 / len(errors)) * np.sqrt(len(errors))), np.inf))
     if p < _LEVEL and abs(rho) > 0.05:
-        yield _finding(
+        yield Finding.of(
             "dependence",
             f"Neighbouring rows' errors are not independent (autocorrelation {rho:.2f}, {p_text(p)}).",
         )
@@ -194,7 +111,7 @@ def _spread(fit: OLSFit) -> Iterator[Finding]:
     for name, X in (("Breusch–Pagan", fit._rows.X), ("White", shapes)):
         test, unevenness = _residuals.spread_test(name, fit, X)
         if test.p_value < _LEVEL / 2 and unevenness > 0.1:
-            finding = _finding(
+            finding = Finding.of(
                 "spread", f"The errors' variance is not constant ({name}, {p_text(test.p_value)})."
             )
             if fit._estimator.kind != "classical":
@@ -210,7 +127,7 @@ def _normality(fit: OLSFit) -> Iterator[Finding]:
     test = fit.jarque_bera()
     skewness, excess = _residuals.shape(fit)
     if test.p_value < _LEVEL and (abs(skewness) > 0.5 or abs(excess) > 1):
-        yield _finding(
+        yield Finding.of(
             "normality",
             f"The errors are not normal (skewness {skewness:,.1f}, excess kurtosis {excess:,.1f}; "
             f"Jarque–Bera, {p_text(test.p_value)}).",
@@ -283,26 +200,26 @@ def _design(fit: Fit) -> Iterator[Finding]:
     if not fit.alpha:
         features = int(fit.df_model) - fit._has_constant
         if names := redundant(fit._basis.kept, fit._terms):
-            yield _finding("collinearity", f"The other columns determine {listed(names)} exactly.")
+            yield Finding.of("collinearity", f"The other columns determine {listed(names)} exactly.")
         if high := {name: factor for name, factor in _inflation(fit).items() if factor > 10}:
             factors = listed([f"{name} {factor:,.0f}" for name, factor in high.items()])
-            yield _finding(
+            yield Finding.of(
                 "collinearity", f"Some features nearly repeat others (variance inflation: {factors})."
             )
         if (clusters := fit._covariance.clusters) and clusters < 30:
-            yield _finding("clusters", f"There are only {clusters} clusters, where about 30 are needed.")
+            yield Finding.of("clusters", f"There are only {clusters} clusters, where about 30 are needed.")
     count, what = float(data.n), "rows"
     if isinstance(fit, LogisticFit):
         count, what = float(min(data.w @ data.y, data.w @ (1 - data.y))), "rows of the rarer outcome"
     if count < 10 * features:
         have = f"{count:,.0f} for {features:,}"
-        yield _finding("size", f"There are fewer than ten {what} for each feature ({have}).")
+        yield Finding.of("size", f"There are fewer than ten {what} for each feature ({have}).")
 
 
 def diagnose(fit: Fit) -> Diagnosis:
     """Run every check that applies to this fit."""
     findings, tested, note = list(_design(fit)), companion(fit), ""
-    if tested is None or tested.df_resid < 3:
+    if tested is None or tested.nobs - tested.df_model < 3:
         note = "The residuals were not tested: the model has too many columns for that."
     elif isinstance(tested, LogisticFit):
         findings += [*_form(tested), *_influence(tested, ())]
@@ -315,28 +232,8 @@ def diagnose(fit: Fit) -> Diagnosis:
         findings += _influence(tested, [row for finding in findings for row in finding.rows])
     if isinstance(fit, HuberFit):
         findings = [
-            _for_huber(finding) for finding in findings if finding.kind not in ("outliers", "normality")
+            for_huber(finding) for finding in findings if finding.kind not in ("outliers", "normality")
         ]
     elif fit.alpha:
-        findings = [_for_penalised(finding) for finding in findings if finding.kind != "normality"]
-    order = list(_KINDS)
-    return Diagnosis(tuple(sorted(findings, key=lambda finding: order.index(finding.kind))), note)
-
-
-def _for_huber(finding: Finding) -> Finding:
-    if finding.kind in ("dependence", "spread"):
-        return replace(finding, remedy=f"Huber's errors do not allow for it. With ols: {finding.remedy}")
-    return finding
-
-
-def _for_penalised(finding: Finding) -> Finding:
-    if finding.kind == "dependence":
-        spoils = "Cross-validation is too optimistic, and picks too small a penalty."
-        return replace(finding, spoils=spoils, remedy="Validate on folds that keep related rows together.")
-    if finding.kind == "spread":
-        return replace(
-            finding,
-            spoils="The noisiest rows count for too much.",
-            remedy="Give weights, or fit the log of the response.",
-        )
-    return finding
+        findings = [for_penalised(finding) for finding in findings if finding.kind != "normality"]
+    return Diagnosis.of(findings, note)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import _wald
 from ._basis import Basis, project, warn_undetermined
 from ._covariance import Covariance
 from ._data import Data
@@ -24,7 +25,20 @@ from ._types import Array, Index, Mask, frozen
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ._diagnose import Diagnosis
+    from ._findings import Diagnosis
+
+
+def located(source: Data | Root, theta: Array, y_origin: float = 0.0) -> dict[str, Any]:
+    """The fields of a `Fit` that follow from θ, which predicts y − `y_origin` from the source's columns."""
+    theta = theta.copy()
+    theta[0] += y_origin
+    return {
+        "nobs": source.n,
+        "_terms": source.terms,
+        "_origin": source.origin,
+        "_theta": theta.astype(float),
+        "_intercept": float(theta[0] - source.origin @ theta[1:]),
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,7 +88,7 @@ class Fit(ABC):
     @property
     def df_resid(self) -> float:
         """Residual degrees of freedom."""
-        return self.nobs - self.df_model
+        return self._count - self.df_model
 
     @property
     def rows(self) -> Index:
@@ -103,8 +117,8 @@ class Fit(ABC):
 
     @property
     def bic(self) -> float:
-        """−2·log-likelihood + log(nobs)·df_model."""
-        return math.log(self.nobs) * self.df_model - 2 * self.log_likelihood
+        """−2·log-likelihood + log(number of observations)·df_model."""
+        return math.log(self._count) * self.df_model - 2 * self.log_likelihood
 
     @cached_property
     def se(self) -> Array:
@@ -147,12 +161,12 @@ class Fit(ABC):
         `hypothesis` is a name, a formula's term, a list of those (all are zero), equations such as
         "a = 2 * b, c = 1", or a matrix C for C·coef = value.
         """
-        statistic, count, reason = self._wald(hypothesis, value)
+        statistic, count, reason = _wald.statistic(self, hypothesis, value)
         return Hypothesis("Wald", reason=reason) if reason else Hypothesis.chi2("Wald", statistic, count)
 
     def f_test(self, hypothesis: Any, value: Any = 0.0) -> Hypothesis:
         """`wald_test` in its F form, which is exact for classical least squares."""
-        statistic, count, reason = self._wald(hypothesis, value)
+        statistic, count, reason = _wald.statistic(self, hypothesis, value)
         if reason:
             return Hypothesis("F", reason=reason)
         return Hypothesis.f("F", statistic / count, count, self._test_df)
@@ -214,6 +228,11 @@ class Fit(ABC):
         from ._plots import plot
 
         return plot(self, kinds)
+
+    @property
+    def _count(self) -> float:
+        """The number of observations."""
+        return self.nobs
 
     def _mean(self, linear: Array) -> Array:
         """The expected y for values of the linear predictor."""
@@ -324,52 +343,3 @@ class Fit(ABC):
         return Z @ self._theta[1:] + self._theta[0], self._covariance.variances(
             project(self._covariance.T, Z)
         )
-
-    def _feature_constraints(self) -> Array:
-        """The constraints under which no feature matters."""
-        C = np.eye(len(self.coef))[~np.isnan(self.coef)]
-        if self._has_constant:
-            # The coefficients that give a constant are free, and every other direction is tested.
-            T = self._basis.T
-            constant = np.nan_to_num(self._reported(T @ (self._root.R[0, :-1] @ T)))
-            C = C[1:] if self._terms.intercept else np.linalg.svd((C @ constant)[None])[2][1:] @ C
-        return C
-
-    def _constraints(self, hypothesis: Any, value: Any) -> tuple[Array, Array]:
-        spans = {name: (name,) for name in self.names} | dict(self._terms.spans)
-        labels = [hypothesis] if isinstance(hypothesis, str) else hypothesis
-        if isinstance(labels, Sequence) and labels and isinstance(labels[0], str):
-            if all(label not in spans and "=" in label for label in labels):
-                from ._design import constraints
-
-                return constraints(", ".join(labels), self.names)
-            if unknown := [label for label in labels if label not in spans]:
-                known = listed(list(self._terms.spans or spans), 30)
-                raise ValueError(f"the model has no {listed(unknown)}; it has {known}")
-            at = [self.names.index(name) for label in labels for name in spans[label]]
-            # A term's redundant columns add nothing to it, so the test is of the others.
-            hypothesis = np.eye(len(self.names))[[j for j in at if not np.isnan(self.coef[j])] or at]
-        C = np.atleast_2d(np.asarray(hypothesis, dtype=float))
-        if C.ndim != 2 or not len(C) or C.shape[1] != len(self.names):
-            raise ValueError(
-                f"the constraints have shape {C.shape}; expected rows of {len(self.names)} numbers"
-            )
-        return C, np.broadcast_to(np.asarray(value, dtype=float), len(C))
-
-    def _wald(self, hypothesis: Any, value: Any) -> tuple[float, int, str | None]:
-        """The Wald statistic and the number of constraints, or why there is none."""
-        self._require_unbiased()
-        C, target = self._constraints(hypothesis, value)
-        if C[:, np.isnan(self.coef)].any():
-            return math.nan, 0, "it involves a coefficient that the data cannot identify"
-        if np.linalg.matrix_rank(C) < len(C):
-            raise ValueError("some of the constraints follow from the others; leave those out")
-        # Orthonormal constraints keep the statistic accurate however collinear the columns are.
-        Q, R = np.linalg.qr((C @ self._coordinates[int(not self._terms.intercept) :]).T)
-        gap = np.linalg.solve(R.T, C @ np.nan_to_num(self.coef) - target)
-        M = Q.T @ self._covariance.M @ Q
-        if not np.isfinite(M).all() or not M.any():
-            return math.nan, 0, "the fit leaves no residual variation"
-        if np.linalg.matrix_rank(M, rtol=1e-12, hermitian=True) < len(M):
-            return math.nan, 0, "the covariance is singular: there are too few clusters or rows for it"
-        return float(gap @ np.linalg.solve(M, gap)), len(C), None

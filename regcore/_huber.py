@@ -13,7 +13,7 @@ from ._basis import Basis, warn_redundant
 from ._covariance import Covariance
 from ._data import Data
 from ._errors import ConvergenceError, InferenceError
-from ._linear import LinearFit, located
+from ._linear import LinearFit, from_root
 from ._root import Root
 from ._types import EPS, Array, frozen
 
@@ -136,5 +136,5 @@ def huber(X: Any, y: Any, epsilon: float = 1.345, *, intercept: bool = True, wei
         _kept=basis.kept,
         _known_covariance=Covariance(basis.T, variance * np.eye(basis.rank), math.inf, "Huber's H1"),
         _known_residuals=residuals,
-        **located(root, data, theta),
+        **from_root(root, data, theta),
     )

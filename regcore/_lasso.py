@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _iterative
+from . import _unfactored, _working_sets
 from ._active_set import ActiveSet
 from ._data import Data
 from ._input import require_aligned, require_penalties, require_penalty
-from ._linear import located
+from ._linear import from_root
 from ._penalised import Path, PenalisedFit
+from ._ridge import ridge_coefficients
 from ._root import Root
 from ._types import Array
 from ._validation import fold_rows
@@ -76,7 +77,7 @@ def _fit(
         _df=df + root.terms.intercept,
         rss=float(root.rss(theta)),
         _path=path or partial(_path, root, None, l1_ratio, standardize),
-        **located(root, data, theta),
+        **from_root(root, data, theta),
     )
 
 
@@ -111,9 +112,15 @@ def elastic_net(
     _require_ratio(l1_ratio)
     data = Data.of(X, y, weights, intercept)
     factor = partial(_factored, data, require_penalty(alpha), l1_ratio, standardize)
-    if alpha and (_iterative.required(data) or _iterative.pays(data)):
-        return _iterative.linear(_name(l1_ratio), data, float(alpha), l1_ratio, standardize, factor)
-    return factor()
+    if not alpha or not (_unfactored.required(data) or _unfactored.pays(data)):
+        return factor()
+    problem, l1, l2 = _unfactored.Problem.of(data, standardize), alpha * l1_ratio, alpha * (1 - l1_ratio)
+    b = (
+        _working_sets.elastic_net(problem, l1, l2)
+        if l1
+        else ridge_coefficients(problem, l2 * problem.units**2)
+    )
+    return factor() if b is None else problem.fit(_name(l1_ratio), alpha, l1_ratio, b, factor)
 
 
 def lasso(

@@ -10,24 +10,14 @@ from typing import Any
 import numpy as np
 
 from ._data import Data
-from ._fit import Fit
+from ._fit import Fit, located
 from ._root import Root
 from ._types import Array, frozen
 
 
-def located(root: Root, data: Data | None, theta: Array) -> dict[str, Any]:
+def from_root(root: Root, data: Data | None, theta: Array) -> dict[str, Any]:
     """The fields of a `LinearFit` that follow from θ for the root's columns."""
-    moved = theta.copy()
-    moved[0] += root.y_origin
-    return {
-        "nobs": root.n,
-        "_terms": root.terms,
-        "_origin": root.origin,
-        "_theta": moved.astype(float),
-        "_intercept": float(moved[0] - root.origin @ moved[1:]),
-        "_data": data,
-        "_known_root": root,
-    }
+    return located(root, theta, root.y_origin) | {"_data": data, "_known_root": root}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from . import _iterative
+from . import _conjugate, _unfactored
 from ._basis import leverages, warn_redundant
 from ._classification import Calibration, Threshold
 from ._covariance import PINNED, Covariance, Estimator
 from ._data import MOST_COLUMNS, Data
 from ._errors import InferenceError
-from ._fit import Fit
+from ._fit import Fit, located
 from ._hypotheses import Hypothesis
 from ._input import require_aligned, require_binary, require_finite, require_penalty, vector
 from ._newton import bernoulli, deviance, expit, maximise, ridge_penalty
 from ._root import Root
 from ._types import Array, Cov, frozen
+from ._wald import feature_constraints
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -76,7 +77,7 @@ class LogisticFit(Fit):
             return Hypothesis("Likelihood ratio", reason="the model has no features")
         if self._covariance.kind == "classical":
             return Hypothesis.chi2("Likelihood ratio", self.null_deviance - self.deviance, df)
-        return self.wald_test(self._feature_constraints())
+        return self.wald_test(feature_constraints(self))
 
     @cached_property
     def leverage(self) -> Array:
@@ -130,6 +131,12 @@ class LogisticFit(Fit):
             np.ones(len(probabilities)),
         )
 
+    @property
+    def _count(self) -> float:
+        """Weights count rows, except that under a robust covariance they are taken for sampling weights."""
+        assert self._data is not None
+        return float(self._data.w.sum()) if self._estimator.kind == "classical" else self.nobs
+
     def _mean(self, linear: Array) -> Array:
         return expit(linear)
 
@@ -140,18 +147,9 @@ class LogisticFit(Fit):
 def _fit(
     data: Data, alpha: float, theta: Array, eta: Array, estimator: Estimator, **rest: Any
 ) -> LogisticFit:
+    model = "ridge logistic" if alpha else "logistic"
     return LogisticFit(
-        model="ridge logistic" if alpha else "logistic",
-        nobs=data.n,
-        alpha=alpha,
-        _terms=data.terms,
-        _origin=data.origin,
-        _theta=theta,
-        _intercept=theta[0] - data.origin @ theta[1:],
-        _data=data,
-        _eta=eta,
-        _estimator=estimator,
-        **rest,
+        model=model, alpha=alpha, _data=data, _eta=eta, _estimator=estimator, **located(data, theta), **rest
     )
 
 
@@ -182,14 +180,12 @@ def solve(
 
 
 def _penalised(data: Data, alpha: float, standardize: bool, estimator: Estimator) -> LogisticFit:
-    """By gradients if there are many columns, handing over to Newton's method if that would be faster."""
+    """By gradients if there are many columns, handing over to Newton's method if they fail."""
     p = len(data.origin)
-    too_large = _iterative.required(data) or p > min(MOST_COLUMNS, max(data.n, 1000))
-    if not too_large and not _iterative.pays(data, 300):
+    too_large = _unfactored.required(data) or p > min(MOST_COLUMNS, max(data.n, 1000))
+    if not too_large and not _unfactored.pays(data, 300):
         return solve(data, alpha, standardize, estimator)
-    # As many gradient steps as cost about what Newton's method would.
-    steps = None if too_large else 15 + p * (data.n + p) // (4 * data.n)
-    theta, eta = _iterative.logistic(data, alpha, standardize, steps)
+    theta, eta = _conjugate.logistic(data, alpha, standardize, may_factor=not too_large)
     factor = partial(solve, data, alpha, standardize, estimator, theta)
     if eta is None:
         return factor()

@@ -15,9 +15,10 @@ from ._covariance import PINNED, Covariance, Estimator
 from ._data import Data
 from ._hypotheses import Hypothesis, interval
 from ._input import numbers, require_aligned
-from ._linear import LinearFit, located
+from ._linear import LinearFit, from_root
 from ._root import Root
 from ._types import EPS, Array, Cov, frozen
+from ._wald import feature_constraints
 
 _CLASSICAL = Estimator()
 
@@ -33,7 +34,7 @@ class OLSFit(LinearFit):
         """The F test that no feature matters, under the fit's covariance."""
         if self.df_model <= self._has_constant:
             return Hypothesis("F", reason="the model has no features")
-        return self.f_test(self._feature_constraints())
+        return self.f_test(feature_constraints(self))
 
     def prediction_interval(self, X: Any, level: float = 0.95, weights: Any = None) -> Array:
         """Intervals for the y of single new rows, given normal errors of variance σ²/weight."""
@@ -141,12 +142,12 @@ def solve(root: Root, data: Data | None, estimator: Estimator = _CLASSICAL, warn
             theta, residuals = _refined(data, basis, theta)
             rss = float(data.weighted(residuals) @ residuals)
     df = root.n - basis.rank
-    fields = located(root, data, theta)
+    fields = from_root(root, data, theta)
     if rss <= rounding**2 or df <= 0:
         rss, residuals = 0.0, None if data is None else np.zeros(data.n)
         # What is left of a zero coefficient would otherwise be infinitely many standard errors from zero.
         blur = 8 * EPS * size * np.linalg.norm(basis.T, axis=1)
-        fields = located(root, data, np.where(np.abs(theta) <= blur, 0.0, theta))
+        fields = from_root(root, data, np.where(np.abs(theta) <= blur, 0.0, theta))
         if abs(fields["_intercept"]) <= blur[0] + np.abs(root.origin) @ (EPS * np.abs(theta[1:])):
             fields["_intercept"] = 0.0
     variance = rss / df if df > 0 else math.nan

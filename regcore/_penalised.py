@@ -33,10 +33,10 @@ class Path:
     cv_error: Array | None = None
 
     @classmethod
-    def of(cls, root: Root, alphas: Array, thetas: Array, cv_error: Array | None = None) -> Path:
+    def of(cls, source: Root | Data, alphas: Array, thetas: Array, cv_error: Array | None = None) -> Path:
         """The path whose θ are the columns of `thetas`."""
-        coef, terms = thetas.T.copy(), root.terms
-        coef[:, 0] += root.y_origin - coef[:, 1:] @ root.origin
+        coef, terms = thetas.T.copy(), source.terms
+        coef[:, 0] += source.y_origin - coef[:, 1:] @ source.origin
         return cls(
             ("intercept",) * terms.intercept + terms.features,
             frozen(alphas),
@@ -63,15 +63,18 @@ class PenalisedFit(LinearFit):
     @cached_property
     def path(self) -> Path:
         """The coefficients over the penalties tried or, if one penalty was given, over the default range."""
+        if isinstance(self._path, Path):
+            return self._path
         if isinstance(self._factored, PenalisedFit):
             return self._factored.path
         if self._path is None:
             raise InferenceError("this fit has no path; ridge_path and lasso_path compute one")
-        return self._path if isinstance(self._path, Path) else self._path()
+        return self._path()
 
     @property
     def cv_r2(self) -> float:
         """R² of the cross-validation that chose the penalty, so slightly optimistic."""
         if not isinstance(self._path, Path) or self._path.cv_error is None:
             raise InferenceError("this fit was not cross-validated; use cross_validate, ridge_cv or lasso_cv")
-        return self._explained(float(np.min(self._path.cv_error)) * self._root.weight)
+        assert self._data is not None
+        return self._explained(float(np.min(self._path.cv_error) * self._data.w.sum()))

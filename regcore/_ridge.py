@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from . import _iterative
+from . import _conjugate, _refinement, _unfactored
 from ._covariance import Covariance
 from ._data import Data
-from ._input import require_penalties, require_penalty
-from ._linear import located
+from ._input import is_sparse, require_penalties, require_penalty
+from ._linear import from_root
 from ._penalised import Path, PenalisedFit
 from ._root import Root
-from ._spectrum import Spectrum
+from ._spectrum import RowSpectrum, Spectrum
 from ._types import Array
 
 
@@ -44,7 +44,7 @@ def _fit(root: Root, data: Data | None, spectrum: Spectrum, alpha: float, path: 
         rss=rss,
         _known_covariance=Covariance(spectrum.T, np.diag(variance * kept**2), df_resid),
         _path=path or partial(_path, root, spectrum),
-        **located(root, data, theta),
+        **from_root(root, data, theta),
     )
 
 
@@ -57,6 +57,11 @@ def solve(root: Root, data: Data | None, alpha: float, standardize: bool) -> Pen
 
 def _factored(data: Data, alpha: float, standardize: bool) -> PenalisedFit:
     return solve(Root.of(data), data, alpha, standardize)
+
+
+def ridge_coefficients(problem: _unfactored.Problem, l2: Array) -> Array | None:
+    """b under this penalty on each b², or None if the rows must be factored."""
+    return (_conjugate.ridge if is_sparse(problem.Z.X) else _refinement.ridge)(problem, l2)
 
 
 def ridge(
@@ -75,9 +80,11 @@ def ridge(
     """
     data = Data.of(X, y, weights, intercept)
     factor = partial(_factored, data, require_penalty(alpha), standardize)
-    if alpha and (_iterative.required(data) or _iterative.pays(data)):
-        return _iterative.linear("ridge", data, float(alpha), 0.0, standardize, factor)
-    return factor()
+    if not alpha or not (_unfactored.required(data) or _unfactored.pays(data)):
+        return factor()
+    problem = _unfactored.Problem.of(data, standardize)
+    b = ridge_coefficients(problem, problem.ridge_penalty(alpha))
+    return factor() if b is None else problem.fit("ridge", alpha, 0.0, b, factor)
 
 
 def ridge_path(
@@ -94,6 +101,19 @@ def ridge_path(
     return _path(root, Spectrum.of(root, standardize), alphas)
 
 
+def _cv_by_rows(data: Data, alphas: Any, standardize: bool) -> PenalisedFit | None:
+    """`ridge_cv` for more columns than rows, if the rows' conditioning allows the shortcut."""
+    problem = _unfactored.Problem.of(data, standardize)
+    Z = problem.Z.formed(np.sqrt(data.w), 1 / problem.units)
+    if (spectrum := RowSpectrum.of_rows(data, Z)) is None:
+        return None
+    grid = _grid(spectrum, alphas)
+    errors, b = spectrum.loo_errors(data, grid), (spectrum.thetas(grid).T @ Z / problem.units).T
+    best, path = int(errors.argmin()), Path.of(data, grid, problem.Z.theta(problem.level, b), errors)
+    factor = partial(_factored, data, grid[best], standardize)
+    return problem.fit("ridge", grid[best], 0.0, b[:, best], factor, path)
+
+
 def ridge_cv(
     X: Any,
     y: Any,
@@ -107,6 +127,9 @@ def ridge_cv(
     data = Data.of(X, y, weights, intercept)
     if data.n < 2:
         raise ValueError("leave-one-out needs at least 2 rows")
+    wide = data.n < len(data.origin) and _unfactored.pays(data)
+    if wide and (fit := _cv_by_rows(data, alphas, standardize)):
+        return fit
     root = Root.of(data)
     spectrum = Spectrum.of(root, standardize)
     grid = _grid(spectrum, alphas)

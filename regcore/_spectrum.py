@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,13 @@ class Spectrum:
         """θ for each penalty, in columns."""
         return self.T @ (self.effects[:, None] * self.kept(alphas))
 
+    def axes(self, data: Data) -> Iterator[tuple[slice, Array]]:
+        """Uᵀ for each block of the rows."""
+        for rows, U in projections(data, self.T):
+            if data.weights is not None:
+                U *= np.sqrt(data.weights[rows])
+            yield rows, U
+
     def loo_errors(self, data: Data, alphas: Array) -> Array:
         """The weighted mean squared leave-one-out error of each penalty, with the scaling held fixed.
 
@@ -80,10 +88,8 @@ class Spectrum:
         """
         lost = (alphas / (self.values[:, None] + alphas)).T
         taken, totals = lost * self.effects, np.zeros(len(alphas))
-        y, roots = data.whitened(data.y - data.y_origin), np.sqrt(data.w)
-        for rows, U in projections(data, self.T):
-            if data.weights is not None:
-                U *= roots[rows]
+        y = data.whitened(data.y - data.y_origin)
+        for rows, U in self.axes(data):
             errors, plain_errors = taken @ U, y[rows] - self.effects @ U
             U *= U
             slack, plain_slack = lost @ U, 1 - U.sum(axis=0)
@@ -93,7 +99,35 @@ class Spectrum:
             with np.errstate(divide="ignore", invalid="ignore"):
                 errors /= slack
             totals += np.einsum("ij,ij->i", errors, errors)
-        return np.where(np.isnan(totals), np.inf, totals / (roots @ roots))
+        return np.where(np.isnan(totals), np.inf, totals / data.w.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class RowSpectrum(Spectrum):
+    """The same axes from ZZᵀ, for more columns than rows.
+
+    V is never formed: T is U/s², so `thetas` gives the dual coefficients u, and the slopes are Zᵀu.
+    """
+
+    U: Array
+
+    @classmethod
+    def of_rows(cls, data: Data, Z: Array) -> RowSpectrum | None:
+        """Decompose the centred, scaled and weighted features; None if squaring them would lose digits."""
+        products, intercept = Z @ Z.T, data.terms.intercept
+        if intercept:
+            # Centring left no length along √w. Made the longest axis, it comes out last.
+            level = np.sqrt(data.w / data.w.sum())
+            products += np.outer(2 * np.linalg.norm(products) * level, level)
+        values, U = np.linalg.eigh(products)
+        if not values[0] * GRAM_LIMIT > values[-1]:
+            return None
+        values[len(values) - intercept :] = np.inf
+        return cls(U / values, values, data.whitened(data.y - data.y_origin) @ U, U)
+
+    def axes(self, data: Data) -> Iterator[tuple[slice, Array]]:
+        """Uᵀ, in one block."""
+        yield slice(None), self.U.T.copy()
 
 
 def ridge_loo(X: Array, y: Array, alphas: ArrayLike) -> tuple[Array, float, float]:

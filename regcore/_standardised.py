@@ -55,8 +55,8 @@ class Standardised:
 
     def take(self, columns: Index) -> Standardised:
         """Some of the columns."""
-        X = self.X[:, columns].tocsc() if is_sparse(self.X) else self.X.take(columns, axis=1)
-        return Standardised(X, self.means[columns], self.units[columns])
+        X = self.X[:, columns]
+        return Standardised(X.tocsc() if is_sparse(X) else X, self.means[columns], self.units[columns])
 
     def times(self, b: Array) -> Array:
         """Zb."""
@@ -69,11 +69,13 @@ class Standardised:
         product: Array = (self.X.T @ v.astype(self.X.dtype, copy=False) - self.means * v.sum()) * self.units
         return product
 
-    def formed(self, rows: Array, columns: Array) -> Array:
+    def formed(self, rows: Array, columns: Array | float, precision: type = np.float64) -> Array:
         """A dense Z, with each row and each column multiplied by its factor."""
-        Z: Array = self.X - self.means
-        Z *= self.units * columns
-        Z *= rows[:, None]
+        Z: Array = self.X.astype(precision)
+        Z -= self.means.astype(precision)
+        Z *= (self.units * columns * rows.max()).astype(precision)
+        if rows.min() < rows.max():
+            Z *= (rows / rows.max()).astype(precision)[:, None]
         return Z
 
     def rough(self) -> Standardised:
@@ -86,6 +88,6 @@ class Standardised:
         return np.ones(len(self.units)) if standardize else np.where(self.units > 0, self.units, 1.0)
 
     def theta(self, level: float, b: Array) -> Array:
-        """θ for the prediction level + Zb."""
-        slopes = b * self.units
-        return np.append(level - self.means @ slopes, slopes)
+        """θ for the prediction level + Zb; for each column, if b has several."""
+        slopes = (b.T * self.units).T
+        return np.concatenate([[level - self.means @ slopes], slopes])

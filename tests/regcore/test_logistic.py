@@ -57,6 +57,9 @@ def test_weights_count_rows(sample):
     fit = regcore.logistic(sample.X, sample.binary, weights=counts)
     repeated = regcore.logistic(sample.X.repeat(counts, axis=0), sample.binary.repeat(counts))
     close([*fit.coef, *fit.se, fit.aic], [*repeated.coef, *repeated.se, repeated.aic])
+    close([fit.bic, fit.df_resid, *fit.vif], [repeated.bic, repeated.df_resid, *repeated.vif])
+    theirs = sm.GLM(sample.binary, sample.A, sm.families.Binomial(), freq_weights=counts).fit()
+    close([fit.bic, fit.df_resid], [theirs.bic_llf, theirs.df_resid])
 
 
 @pytest.mark.parametrize("p", [5, 90])

@@ -7,10 +7,10 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge, RidgeCV
 
 import regcore
-from regcore import _iterative
+from regcore import _unfactored
 
 
 def awkward(seed):
@@ -36,7 +36,7 @@ def test_agrees_with_factoring(model, alpha, seed, monkeypatch):
     X, y, options = awkward(seed)
     y = y > 0 if model == "logistic" else y
     fast = getattr(regcore, model)(X, y, alpha, **options)
-    monkeypatch.setattr(_iterative, "pays", lambda *_: False)
+    monkeypatch.setattr(_unfactored, "pays", lambda *_: False)
     slow = getattr(regcore, model)(X, y, alpha, **options)
     assert_allclose(fast.predict(X), slow.predict(X), atol=1e-6)
     assert fast.df_model == pytest.approx(slow.df_model, rel=1e-5)
@@ -105,3 +105,48 @@ def test_plain_logistic_of_sixty_columns_and_a_copy(intercept, rng):
     assert_allclose([fit.coef[:-1], fit.se[:-1]], [theirs.params, theirs.bse], rtol=1e-5)
     with pytest.raises(regcore.SeparationError, match="x61"):
         regcore.logistic(np.column_stack([X, y & (X[:, 1] > 1)]), y, intercept=intercept)
+
+
+@pytest.mark.parametrize("shape", [(300, 120), (120, 300)])
+@pytest.mark.parametrize("decades", [0, 2, 3, 5, 7])
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_ridge_has_double_precision_whatever_the_conditioning(rng, shape, decades, unit):
+    U, _, Vt = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+    s, y = unit * np.logspace(0, -decades, 120), rng.normal(size=shape[0])
+    alpha = s[-1] ** 2
+    fit = regcore.ridge(U * s @ Vt, y, alpha, intercept=False, standardize=False)
+    expected = (y @ U * s / (s**2 + alpha)) @ Vt
+    assert_allclose(fit.coef, expected, rtol=0, atol=10.0 ** (decades - 13) * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_wide_ridge_cv_agrees_with_scikit_learn(rng, intercept, weighted):
+    X = rng.normal(1, size=(50, 300)) + rng.normal(size=(50, 1))
+    y, alphas = X[:, :8].sum(axis=1) + rng.normal(size=50), np.geomspace(1e4, 0.1, 11)
+    w = rng.uniform(0.5, 2, 50) if weighted else np.ones(50)
+    fit = regcore.ridge_cv(X, y, alphas, intercept=intercept, weights=w, standardize=False)
+    theirs = RidgeCV(alphas, fit_intercept=intercept, store_cv_results=True).fit(X, y, w)
+    assert_allclose(fit.path.cv_error, theirs.cv_results_.sum(axis=0) / w.sum(), rtol=1e-8)
+    for alpha, coef in zip(alphas, fit.path.coef, strict=True):
+        assert_allclose(coef[intercept:], Ridge(alpha, fit_intercept=intercept).fit(X, y, w).coef_, atol=1e-9)
+    assert_allclose(fit.predict(X + 1), theirs.predict(X + 1), rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(1, 25, 3))
+def test_wide_ridge_cv_agrees_with_factoring(seed, monkeypatch):
+    X, y, options = awkward(seed)
+    fast = regcore.ridge_cv(X, y, **options)
+    monkeypatch.setattr(_unfactored, "pays", lambda *_: False)
+    slow = regcore.ridge_cv(X, y, **options)
+    for name in ("alpha", "coef", "se", "df_model", "cv_r2", "r2"):
+        assert_allclose(getattr(fast, name), getattr(slow, name), rtol=1e-6, atol=1e-9, err_msg=name)
+    assert_allclose(fast.path.coef, slow.path.coef, rtol=1e-6, atol=1e-9)
+
+
+def test_penalised_logistic_on_strongly_correlated_columns(rng):
+    X = rng.normal(size=(600, 150)).cumsum(axis=1) + 5
+    y = rng.logistic(size=600) < X[:, 3] - 5
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    fit = regcore.logistic(X, y, 1.0, standardize=False)
+    assert_allclose(fit.coef, np.append(theirs.intercept_, theirs.coef_), atol=1e-6)
