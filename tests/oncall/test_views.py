@@ -1,13 +1,17 @@
 """Ranking, wording and charts, on records made by hand."""
 
 import math
+import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ridgewatch.cli import status
 from ridgewatch.records import SEVERITY, Fit, Incident, SegmentReport, TargetReport, Timeline, moment
+from ridgewatch.store.status import Status
 from ridgewatch.web import charts, views
 from ridgewatch.web.pages_render import IncidentView, interval
 from ridgewatch.web.pages_report import write_report
@@ -68,6 +72,22 @@ def test_segments_are_ranked_by_incident_and_then_by_nearness_to_a_page():
 def test_all_is_well_only_while_something_is_watched_and_nothing_is_open(state, kinds, tone):
     incidents = [incident("a", kind) for kind in kinds]
     assert views.verdict(views.rank([report("a", state)], incidents), incidents).tone == tone
+
+
+@pytest.mark.parametrize(("most", "shown"), [(20, 20), (None, 25)])
+def test_status_counts_every_incident_and_prints_the_worst(most, shown, monkeypatch, capsys):
+    incidents = [incident(str(n), "drift", change=n, summary=f"number {n}") for n in range(25)]
+
+    def get(path, type, open=True, limit=0, offset=0):
+        if path == "/v1/status":
+            return Status(version="", stale=False, refreshed_at=moment(T0), monitors={})
+        return {"segments": [], "incidents": incidents[offset : offset + limit]}
+
+    monkeypatch.setattr(status, "PAGE", 10)
+    status.show(SimpleNamespace(get=get, url=""), most)
+    text = capsys.readouterr().out
+    assert text.startswith("25 pages open") and ("and 5 more" in text) == bool(most)
+    assert re.findall(r"number (\d+)", text) == [str(24 - n) for n in range(shown)]
 
 
 def made_fit(version=1, **more):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ridgewatch.cli.remote import Remote
-from ridgewatch.cli.status import SEGMENTS, fetch, show
+from ridgewatch.cli.status import WORST, fetch, show
 from ridgewatch.errors import UserError
 from ridgewatch.settings import DEFAULT_LISTEN, Settings
 
@@ -82,7 +82,7 @@ def play(url: str, stopped: Event) -> None:
 
         if any(report.segment.get("model") == CHAT.name for report in fetch(remote)[0]):
             print("This daemon has the history already.\n")
-            show(remote, SEGMENTS)
+            show(remote, WORST)
         else:
             for start in range(-HISTORY, 0, POST_SPAN):
                 if now + start <= story.slower_at < now + start + POST_SPAN:

@@ -15,17 +15,18 @@ if TYPE_CHECKING:
     from ridgewatch.records import Incident, SegmentReport
     from ridgewatch.web.views import Row
 
-SEGMENTS = 20  # of each monitor, until all are asked for
+WORST = 20  # incidents, and segments of each monitor, until all are asked for
+PAGE = 10_000  # incidents in one answer
 STYLES = {"critical": "bold red", "warning": "yellow", "info": "blue", "good": "green", "quiet": "dim"}
 
 
 def status(
     url: Url = DEFAULT_URL,
-    every: Annotated[bool, Option("--all", help=f"Every segment, not only the worst {SEGMENTS}.")] = False,
+    every: Annotated[bool, Option("--all", help=f"Everything, not only the worst {WORST}.")] = False,
 ) -> None:
     """Show what is wrong, what is watched, and why the rest is not."""
     with Remote(url) as remote:
-        show(remote, most=None if every else SEGMENTS)
+        show(remote, most=None if every else WORST)
 
 
 def fetch(remote: Remote) -> tuple[list[SegmentReport], list[Incident]]:
@@ -33,7 +34,14 @@ def fetch(remote: Remote) -> tuple[list[SegmentReport], list[Incident]]:
     from ridgewatch.records import Incident, SegmentReport
 
     reports = remote.get("/v1/segments", type=dict[str, list[SegmentReport]])["segments"]
-    return reports, remote.get("/v1/incidents", type=dict[str, list[Incident]], open=True)["incidents"]
+    incidents: list[Incident] = []
+    while True:
+        query = {"open": True, "limit": PAGE, "offset": len(incidents)}
+        incidents += (
+            page := remote.get("/v1/incidents", type=dict[str, list[Incident]], **query)["incidents"]
+        )
+        if len(page) < PAGE:
+            return reports, incidents
 
 
 def show(remote: Remote, most: int | None) -> None:
@@ -47,6 +55,10 @@ def show(remote: Remote, most: int | None) -> None:
     def line(text: str = "", tone: str = "") -> None:
         console.print(printable(text), style=STYLES.get(tone), soft_wrap=True)
 
+    def rest(number: int) -> None:
+        if most and number > most:
+            line(f"  and {number - most:,} more; --all lists them")
+
     state = remote.get("/v1/status", type=Status)
     reports, incidents = fetch(remote)
     rows = views.rank(reports, incidents)
@@ -54,10 +66,11 @@ def show(remote: Remote, most: int | None) -> None:
     line(f"{verdict.title}. {verdict.detail}.", verdict.tone)
     if state.stale:
         line(f"The database is away. This is the state of {views.ago(state.refreshed_at)}.", "critical")
-    for incident in views.worst_first(incidents):
+    for incident in views.worst_first(incidents)[:most]:
         line()
         line(f"{incident.kind}: {incident.summary}", incident.severity)
         line(f"  began {views.ago(incident.started_at)}, {remote.url}/incidents/{incident.id}")
+    rest(len(incidents))
     for name, monitor in state.monitors.items():
         line()
         lost = (("waiting", monitor.backlog), ("rejected", monitor.rejected), ("late", monitor.late))
@@ -70,8 +83,7 @@ def show(remote: Remote, most: int | None) -> None:
             for row in its_rows[:most]:
                 for remark in row.remarks:
                     line(f"  {row.label}: {remark}")
-            if most and len(its_rows) > most:
-                line(f"  and {len(its_rows) - most:,} more; --all lists them")
+            rest(len(its_rows))
         elif not monitor.accepted:
             line(f"  Post them to {remote.url}/v1/events/{name}")
 
