@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint bench constraints
 
-demo: $(VENV)/has-plot
+demo: $(VENV)/has-base
 	$(BIN)/ridgewatch demo
 
 test: $(VENV)/has-test
@@ -25,7 +25,7 @@ constraints: $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-bench
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/bin/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[$*]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".$(filter-out [base],[$*])"
 	touch $@
 
 $(VENV)/bin/pip:

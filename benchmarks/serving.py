@@ -27,7 +27,7 @@ import psutil
 import psycopg
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks import load
+from benchmarks import fleet, load
 from benchmarks.node import Node
 from ridgewatch.config import Config
 from ridgewatch.ingest import otlp
@@ -225,15 +225,13 @@ def traces(folders):
 
 
 def segments(folders):
-    """Three hours of thinner history, so that every segment is watching; then live traffic."""
-    folder, now = next(folders), time.time()
-    work = f"{SEGMENTS:,} segments at {RATE:,} events a second"
+    """Live traffic to mature segments, each of which is refitted within the hour."""
+    folder = next(folders)
+    folder.mkdir()
+    work, url = f"{SEGMENTS:,} segments at {RATE:,} events a second", f"sqlite:///{folder}/ridgewatch.db"
+    with closing(Node(url, load.CONFIG, "benchmark")) as node:
+        fleet.fill(node, SEGMENTS, RATE / SEGMENTS)
     with Daemon(folder, load.CONFIG) as daemon:
-        warm = load.table(SEGMENTS * 900, now - 3 * HOUR, now, models=SEGMENTS)
-        post_all(daemon.port, [encode_lines(part.to_pylist()) for part in warm.to_batches(10_000)], senders=1)
-        learned(daemon)
-        daemon.stop()  # so that the peak of memory is that of live traffic
-        daemon.start()
         process, started, slowest = psutil.Process(daemon.process.pid), time.time(), {"/metrics": 0, "/": 0}
         before = cpu(process)
         for tick in range(LIVE_SECONDS * 10):
@@ -246,12 +244,13 @@ def segments(folders):
                     slowest[path], daemon.http.get(path).raise_for_status().elapsed.total_seconds()
                 )
         share = (cpu(process) - before) / (time.time() - started)
-        assert len(daemon.get("/v1/fits")["fits"]) == 2 * SEGMENTS
+        watching = [each for each in daemon.get("/v1/segments")["segments"] if each["state"] == "watching"]
+        assert len(watching) == SEGMENTS
         load.row(work, f"{share:.0%} of a core, {load.memory(process.pid):.0f} MB", "", "", "25%, 400 MB")
         times = " and ".join(f"{seconds * 1e3:.0f} ms" for seconds in slowest.values())
         load.row("Its slowest scrape and overview page, asked for every 15 s", times, "", "", "300 ms")
 
-    with closing(Node(f"sqlite:///{folder}/ridgewatch.db", load.CONFIG, "benchmark")) as node:
+    with closing(Node(url, load.CONFIG, "benchmark")) as node:
         minutes = []
         for _ in range(11):
             node.now += 60

@@ -7,8 +7,9 @@ import pyarrow as pa
 from benchmarks.alerts.product import pages
 from benchmarks.alerts.worlds import DAY, MINUTE, START
 from ridgewatch.config import Monitor
-from ridgewatch.engine import Engine, predict
+from ridgewatch.engine import Engine, predict, storage
 from ridgewatch.engine.batch import schema
+from ridgewatch.records import segment_id
 
 AIDER = """
 monitors:
@@ -81,8 +82,8 @@ def coverage(log: pd.DataFrame, seed: int, level: float = 0.9) -> float:
         engine, held = Engine("llm", monitor), part[part.held]
         engine.add(batch(part[~part.held]), None)
         engine.finish()
-        states = [data for key, data in engine.drain().state.items() if key.startswith("segment/") and data]
+        stored = storage.find(engine.drain().state, segment_id({}))
         if len(held) and engine.fits():
-            found = (each["latency"] for each in predict("llm", monitor, states[0], batch(held), level))
+            found = (each["latency"] for each in predict("llm", monitor, stored, batch(held), level))
             inside += [p.low <= y <= p.high for p, y in zip(found, held.api_time, strict=True)]
     return float(np.mean(inside))

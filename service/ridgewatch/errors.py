@@ -1,4 +1,4 @@
-"""Failures that the user can mend, and help with misspelt names."""
+"""Failures that are expected, and help with misspelt names."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,10 @@ from difflib import SequenceMatcher
 
 class UserError(Exception):
     """An expected failure: its message names the cause and the mend, and needs no traceback."""
+
+
+class Unavailable(Exception):
+    """The database cannot be reached, or cannot take a write."""
 
 
 def loose(name: str) -> str:

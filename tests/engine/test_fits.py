@@ -4,13 +4,13 @@ import pytest
 import statsmodels.api as sm
 
 from regcore import Moments, constrained, proportional
-from ridgewatch.engine import predict
+from ridgewatch.engine import predict, storage
 from ridgewatch.records import segment_id
 from tests.engine.traffic import LATENCY, PRICES, START, Log, Run, monitor
 
 
 def predictions(run, log, rows, level=0.9, segment=None):
-    state = run.state["segment/" + segment_id({"model": "m0"} if segment is None else segment)]
+    state = storage.find(run.state, segment_id({"model": "m0"} if segment is None else segment))
     return predict("llm", run.config, state, log.table(run.config, rows), level)
 
 

@@ -4,7 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ridgewatch.engine import CommandError, clock, describe
+from ridgewatch.engine import CommandError, clock, describe, storage
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Accept, Backfill, Restore, segment_id
 from tests.engine.traffic import DAY, HOUR, LATENCY, MINUTE, START, Log, Run, monitor
 
@@ -83,6 +84,46 @@ def test_an_idle_segment_leaves_memory_and_comes_back_whole():
     run.restart()
     assert not run.engine.fits()
     same_fits(run.send(log, log.during(6), now=START + 31 * DAY), Run().replay(log))
+
+
+def test_an_uneventful_minute_neither_reads_nor_writes_knowledge():
+    log = Log(6.2)
+    run = Run().send(log, ~log.during(6), now=START + 6 * HOUR + 6)
+    for minute in range(10):
+        run.recalled.clear()
+        at = 6 + minute / 60
+        run.engine.add(log.table(run.config, log.during(at, 1 / 60)), START + at * HOUR + 66)
+        run.engine.tick(START + at * HOUR + 66)
+        out = run.drain()
+        assert out.reports[0].state == "watching"
+        known = [key for key in out.state if key.endswith(storage.KNOWN)]
+        assert bool(out.fits) == bool(known) == bool(run.recalled)
+
+
+def test_a_silent_segment_asks_for_its_knowledge_once():
+    run = Run().send(Log(0.5))
+    run.recalled.clear()
+    for minute in range(33, 90):
+        run.engine.tick(START + minute * MINUTE)
+        run.drain()
+    assert len(run.recalled) == 1
+
+
+def test_a_store_that_is_away_costs_no_segment():
+    log = Log(8)
+    run = Run().send(log, ~log.during(4))
+    run.away = True
+    with pytest.raises(Unavailable):
+        run.send(log, log.during(4))
+    run.away = False
+    run.restart()
+    same_fits(run.send(log, log.during(4)), Run().replay(log))
+
+
+def test_a_batch_may_end_just_after_a_pause_of_days():
+    log = Log(2)
+    log["time"][-1] += 3 * DAY
+    assert Run().replay(log).engine.reports()[0].events == len(log["time"])
 
 
 def test_a_segment_that_raises_is_set_aside_and_the_rest_go_on(monkeypatch):
@@ -207,7 +248,8 @@ def test_strange_but_valid_rows_raise_nothing(seed):
                 with suppress(CommandError):
                     run.apply(commands[rng.integers(len(commands))], hour + 3)
         details = [
-            describe("llm", run.config, data) for key, data in run.state.items() if key.startswith("segment/")
+            describe("llm", run.config, storage.find(run.state, segment_id(each.segment)))
+            for each in run.engine.reports()
         ]
     assert len(details) == 2
     assert all(np.isfinite(list(fit.coefficients.values())).all() for fit in run.history)

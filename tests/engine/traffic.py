@@ -6,6 +6,7 @@ import pyarrow as pa
 from ridgewatch.config import Monitor
 from ridgewatch.engine import Engine
 from ridgewatch.engine.batch import schema
+from ridgewatch.errors import Unavailable
 
 START = 1_767_225_600.0
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
@@ -70,11 +71,18 @@ class Run:
 
     def __init__(self, config=None):
         self.config, self.state, self.by_id, self.history, self.faults = config or monitor(), {}, {}, [], []
+        self.recalled, self.away = [], False
         self.restart()
 
     def restart(self):
         live = {key: data for key, data in self.state.items() if not key.startswith("archive/")}
-        self.engine = Engine("llm", self.config, live, self.state.get)
+        self.engine = Engine("llm", self.config, live, self.recall)
+
+    def recall(self, key):
+        if self.away:
+            raise Unavailable
+        self.recalled.append(key)
+        return self.state.get(key)
 
     def drain(self):
         out = self.engine.drain()

@@ -8,6 +8,6 @@ releases it to the segment's `knowledge`.
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.commands import describe, predict
 from ridgewatch.engine.monitor import Engine
-from ridgewatch.engine.roster import ARCHIVE
+from ridgewatch.engine.storage import ARCHIVE
 
 __all__ = ["ARCHIVE", "CommandError", "Engine", "describe", "predict"]

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from ridgewatch.engine import knowledge, samples
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.diary import Diary
-from ridgewatch.engine.knowledge import Knowledge, successes
+from ridgewatch.engine.knowledge import Knowledge, Undo, successes
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.segment import Context, Segment, Undo, no_buckets
+from ridgewatch.engine.segment import Context, Segment, no_buckets
 from ridgewatch.engine.state import HOUR, TINY, clone
 from ridgewatch.records import Fit
 
@@ -35,10 +35,10 @@ def accept(segment: Segment, context: Context, incident: str, at: float) -> None
 
 
 def undo(segment: Segment, context: Context, target: int | None, at: float) -> None:
-    choices = [channel for channel in segment.undo if target in (None, channel)]
+    choices = [channel for channel in segment.known.undo if target in (None, channel)]
     if not choices:
         raise CommandError(f"{segment.label} has no acceptance to undo; name a fit version, or relearn it")
-    channel = max(choices, key=lambda channel: segment.undo[channel].at)
+    channel = max(choices, key=lambda channel: segment.known.undo[channel].at)
     if channel < len(context.plan.targets):
         segment.end_incidents(context, at, "superseded", channel)
     revert(segment, context, channel, segment.settled, at)
@@ -46,7 +46,7 @@ def undo(segment: Segment, context: Context, target: int | None, at: float) -> N
 
 def revert(segment: Segment, context: Context, channel: int, row: int, at: float) -> None:
     """To the normal that a channel had before its last acceptance."""
-    plan, known, old = context.plan, segment.known, segment.undo.pop(channel)
+    plan, known, old = context.plan, segment.known, segment.known.undo.pop(channel)
     targets = [channel] if channel < len(plan.targets) else []
     if channel == plan.extrapolation:
         known.sample, known.territory = old.known.sample, old.known.territory
@@ -90,13 +90,13 @@ def relearn(segment: Segment, context: Context, target: int | None, at: float) -
             )
         _start_over(segment, context, target, segment.settled)
         return
-    segment.known = Knowledge.empty(plan, segment.recent)
+    segment.knowledge = Knowledge.empty(plan, segment.recent)
     segment.known.learners = [
         replace(new, version=old.version)
         for new, old in zip(segment.known.learners, known.learners, strict=True)
     ]
     segment.buckets, segment.recent = no_buckets(plan), segment.recent[:0]
-    segment.slots, segment.undo, segment.gains, segment.references = [], {}, {}, [None] * plan.amounts
+    segment.slots, segment.gains, segment.references = [], {}, [None] * plan.amounts
     segment.learned = segment.born = segment.settled
 
 
@@ -148,8 +148,10 @@ def _remember(segment: Segment, context: Context, channel: int, at: float) -> No
     usual = segment.known.usual_level(plan)
     sliced = enumerate(segment.slots if channel < len(plan.targets) else [])
     slices = {slot.term(plan): float(usual[plan.slice(i, channel)]) for i, slot in sliced}
-    known = replace(clone(segment.known), diary=Diary.empty(plan.mains), cycles=None, noise=None, limits=None)
-    segment.undo[channel] = Undo(at, known, list(segment.references), slices)
+    known = clone(
+        replace(segment.known, diary=Diary.empty(plan.mains), cycles=None, noise=None, limits=None, undo={})
+    )
+    segment.known.undo[channel] = Undo(at, known, list(segment.references), slices)
 
 
 def _start_over(segment: Segment, context: Context, channel: int, row: int) -> None:

@@ -67,8 +67,7 @@ class Alarm(Struct):
         self.incident, self.quiet, self.spans[-1] = None, row, (self.onset, row)
 
     def advance(self, rule: Rule, evidence: Evidence, witness: Witness) -> None:
-        if self.incident or evidence.loud.intersection(rule.channels):
-            _Pass(self, rule, evidence, witness).run()
+        _Pass(self, rule, evidence, witness).run()
 
 
 class _Pass:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from ridgewatch.engine import clock, fits, learning, reports, samples, state
+from ridgewatch.engine import clock, fits, learning, reports, samples, storage
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.diary import LENGTH
@@ -14,8 +14,8 @@ from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.rules import PRICE_CHANGE
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import HOUR, MINUTE, TINY
+from ridgewatch.engine.storage import HISTORY
 
-HISTORY = "history/"
 ABANDONED = MINUTE
 TRUSTED_AGE = 3 * HOUR  # where history disagrees with a live fit older than this, the live one stays
 
@@ -54,7 +54,7 @@ class History:
                 counts["late"] += len(before) - len(timely)
                 if len(timely):
                     clock.advance(past, roster.context(past), timely, names)
-                roster.out.state[roster.name(HISTORY, key)] = state.encode(past)
+                roster.out.state |= storage.written(roster.name(HISTORY, key), past)
 
     def _continue(self, key: Key, rows: Rows, names: Names, now: float | None) -> None:
         """Incidents that were open go on; what these rows show besides is not raised."""
@@ -65,8 +65,8 @@ class History:
             segment.end_incidents(context, segment.newest, "superseded", sparing=known)
             segment.heard, segment.previewed = now or segment.newest, segment.events
             context.incidents = {id: each for id, each in context.incidents.items() if id in known}
-            # These rows are in no journal, so the segment is stored at once.
-            context.learned, context.report = True, reports.report(*clock.as_shown(segment, context))
+            self._roster.urgent.add(key)  # these rows are in no journal
+            context.report = reports.report(*clock.as_shown(segment, context))
 
     def step(self, step: str, now: float) -> None:
         """One run at a time. One that has fallen silent gives way to the next, and its rows are forgotten."""
@@ -83,7 +83,7 @@ class History:
     def _end(self, now: float, merge: bool) -> None:
         roster = self._roster
         for key, past in self.segments.items():
-            roster.out.state[roster.name(HISTORY, key)] = None
+            roster.out.state |= storage.erased(roster.name(HISTORY, key))
             if not merge:
                 continue
             live = roster.segments.get(key) or roster.enter(key, past)
@@ -94,7 +94,7 @@ class History:
                     context.fits += fits.records(context.plan, past)
                 else:
                     _merge(live, past, context)
-                context.learned, context.report = True, reports.report(*clock.as_shown(live, context))
+                context.report = reports.report(*clock.as_shown(live, context))
         self.segments = {}
 
 
@@ -151,3 +151,4 @@ def _merge(live: Segment, past: Segment, context: Context) -> None:
         known.diary = (replace(earlier, levels=levels.astype("f2")) + known.diary)[-LENGTH:]
     live.earliest, known.cycles_due, known.noise_due = past.earliest, 0.0, 0.0
     known.calibrate(plan, context.alerts.sensitivity, context.fleet(at))
+    live.revise(plan)

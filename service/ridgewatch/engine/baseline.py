@@ -126,7 +126,8 @@ class Baseline(Struct, frozen=True):
         widen = ((len(y) + len(self.coef)) / max(len(y) - len(self.coef), 1)) ** 0.5
         noise = max(float(np.sqrt(np.mean(residual.clip(-new.clip, new.clip) ** 2))), least) * widen
         tame = _tamed(residual).clip(-LOG_ABSURD, LOG_ABSURD)
-        alone = proportional.standard_errors(X.T, y, line, new.scale, np.arange(len(y)))
+        influence = proportional.influence(X.T, y, line, new.scale)
+        alone = proportional.sandwich(influence)
         alone[1:][aliased := proportional.aliased(X.T)] = np.nan
         advice = shapes.advice(terms, X, y, line, new.scale, new.shape) if new.shape else None
         if aliased.any():
@@ -134,8 +135,10 @@ class Baseline(Struct, frozen=True):
             advice = f"Each of {names} follows from the others, so only their sum means anything. Drop one."
         clustered, hour = alone, rows.time // HOUR
         if len(y) >= CLUSTER_ROWS and not new.exact:
-            for groups in hour, np.where(rows.tenant == NO_TEXT, -hour, rows.tenant):
-                clustered = np.fmax(clustered, proportional.standard_errors(X.T, y, line, new.scale, groups))
+            clustered = np.fmax(alone, proportional.sandwich(influence, hour))
+            if rows.tenant.any():
+                tenants = np.where(rows.tenant == NO_TEXT, -hour, rows.tenant)
+                clustered = np.fmax(clustered, proportional.sandwich(influence, tenants))
         return replace(
             new,
             noise=noise,

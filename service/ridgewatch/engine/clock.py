@@ -1,5 +1,8 @@
 """A segment's time. Rows move it on and so decide every fit; the wall clock only brings verdicts forward."""
 
+from bisect import bisect_left
+from typing import TypeVar
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -14,6 +17,8 @@ LATE = 2 * HOUR  # behind the segment's newest row; a less late row counts in th
 FIRST_CUTS = 24 * 2 ** np.arange(10)  # rows at which a bucket also ends, so that a first fit needs no waiting
 BUCKET_ROWS = 16_384  # it ends at each multiple of this too, which bounds the open one
 MAX_NAMES = 1_000
+
+Times = TypeVar("Times", float, Array)
 
 
 def timely(segment: Segment, rows: Rows) -> Rows:
@@ -39,34 +44,33 @@ def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> Non
     cut[(-first - 1) % BUCKET_ROWS :: BUCKET_ROWS] = True
     if first < FIRST_CUTS[-1]:
         cut[FIRST_CUTS[(first < FIRST_CUTS) & (first + total > FIRST_CUTS)] - first - 1] = True
-    starts = np.concatenate([[0], cut.nonzero()[0] + 1])
-    segment.events, segment.newest, segment.silent = first + total, float(clock[-1]), False
-    if len(starts) > 1:
-        _close(segment, context, rows, starts, clock, reported)
-        segment.closed = float(clock[starts[-1] - 1])
-    segment.open = rows[int(starts[-1]) :].copy()
+    cuts = cut.nonzero()[0].tolist()
+    segment.events, segment.newest = first + total, float(clock[-1])
+    segment.silent, segment.patience = False, None
+    if cuts:
+        _close(segment, context, rows, np.array([-1, *cuts]) + 1, clock, reported)
+        segment.closed, rows = float(clock[cuts[-1]]), rows[cuts[-1] + 1 :]
+    segment.open = rows.copy()
     _forget_names(segment)
 
 
 def _close(
-    segment: Segment, context: Context, rows: Rows, starts: Array, clock: Array, reported: float
+    segment: Segment, context: Context, rows: Rows, edges: Array, clock: Array, reported: float
 ) -> None:
-    """All buckets but the last, in blocks that end where it learns or traffic pauses."""
-    begins, numbers, count = clock[starts], rows.seq[starts], len(starts) - 1
-    at = np.minimum(_minute_end(begins[:-1]), begins[1:])
-    lasts = clock[starts[1:] - 1]
-    pauses = (begins[1:] - lasts > context.alerts.accept_after_hours * HOUR).nonzero()[0] + 1
+    """The buckets between these edges, in blocks that end where it learns or traffic pauses for long."""
+    begins, numbers, lasts = clock[edges], rows.seq[edges], clock[edges[1:] - 1]
+    at, gaps = np.minimum(_minute_end(lasts), begins[1:]), begins[1:] - lasts
+    pauses = (gaps > silence.SHORTEST).nonzero()[0].tolist()
+    ends = [*(i + 1 for i in pauses if gaps[i] > context.alerts.accept_after_hours * HOUR), len(at)]
     b = 0
-    while b < count:
-        stop = min(
-            max(learning.first_due(segment, numbers, begins), b + 1), count, *pauses[pauses > b][:1].tolist()
-        )
-        watch(
-            segment, context, rows[int(starts[b]) : int(starts[stop])], starts[b:stop] - starts[b], at[b:stop]
-        )
-        for i in b + (begins[b + 1 : stop + 1] - lasts[b:stop] > silence.SHORTEST).nonzero()[0]:
+    while b < len(at):
+        due = learning.first_due(segment, numbers, begins)
+        stop = min(max(due, b + 1), ends[bisect_left(ends, b + 1)])
+        block = rows[int(edges[b]) : int(edges[stop])]
+        watch(segment, context, block, edges[b : stop + 1] - edges[b], at[b:stop])
+        for i in pauses[bisect_left(pauses, b) : bisect_left(pauses, stop)]:
             _pause(segment, context, float(lasts[i]), float(begins[i + 1]), int(numbers[i + 1]), reported)
-        if learning.first_due(segment, numbers, begins) <= stop:
+        if due <= stop:
             learning.learn(segment, context, int(numbers[stop]), float(begins[stop]))
         b = stop
 
@@ -87,7 +91,7 @@ def close_open_bucket(segment: Segment, context: Context) -> None:
     """Out of turn: for a preview, or before an operator's command."""
     if len(segment.open):
         rows, segment.open, segment.closed = segment.open, segment.open[:0], segment.newest
-        watch(segment, context, rows, np.zeros(1, int), _minute_end(np.array([segment.newest])))
+        watch(segment, context, rows, np.array([0, len(rows)]), _minute_end(np.array([segment.newest])))
 
 
 def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
@@ -111,20 +115,18 @@ def preview(segment: Segment, context: Context) -> Segment:
 
 def is_over(segment: Segment, now: float) -> bool:
     """Whether the clock has closed the open bucket, and it has not been previewed."""
-    return (
-        segment.previewed < segment.events
-        and len(segment.open) > 0
-        and bool(now >= _minute_end(segment.newest))
-    )
+    return segment.previewed < segment.events and len(segment.open) > 0 and now >= _minute_end(segment.newest)
 
 
 def wait(segment: Segment, context: Context, heard: float, now: float) -> None:
     """What the mere passing of time since `heard` means: silence, and incidents that cannot be followed."""
     if now - heard < silence.SHORTEST:
         return
-    if not segment.silent and now - heard > (patience := silence.patience(segment, segment.newest)):
+    if segment.patience is None:
+        segment.patience = silence.patience(segment, segment.newest)
+    if not segment.silent and now - heard > segment.patience:
         segment.silent = True
-        silence.begin(segment, context, segment.newest, heard + patience)
+        silence.begin(segment, context, segment.newest, heard + segment.patience)
     lasting = context.alerts.accept_after_hours * HOUR
     if now - heard > lasting:
         for alarm in segment.alarms.values():
@@ -135,13 +137,12 @@ def wait(segment: Segment, context: Context, heard: float, now: float) -> None:
                 context.resolve(notices.pop(key), heard + lasting, "expired")
 
 
-def _minute_end(at: Array | float) -> Array:
-    end: Array = (np.floor(at / MINUTE) + 1) * MINUTE
-    return end
+def _minute_end(at: Times) -> Times:
+    return (at // MINUTE + 1) * MINUTE
 
 
 def _name(segment: Segment, rows: Rows, names: Names) -> None:
-    for column in (*rows.levels, *rows.slices):
+    for column in (*rows.levels, *rows.slices) if names else ():
         distinct = set(column.tolist()) if len(column) < 500 else np.unique(column).tolist()
         segment.names.update((code, names.get(code, "")) for code in distinct)
 

@@ -3,11 +3,12 @@
 import pyarrow as pa
 
 from ridgewatch.config import Monitor
-from ridgewatch.engine import acceptance, clock, fits, learning, reports
+from ridgewatch.engine import acceptance, clock, fits, learning, reports, storage
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.storage import Stored
 from ridgewatch.records import Accept, Prediction, Restore, SegmentDetail
 
 
@@ -30,25 +31,26 @@ def apply(segment: Segment, context: Context, command: Accept | Restore, now: fl
                 acceptance.undo(segment, context, target, now)
     segment.known.calibrate(plan, context.alerts.sensitivity, context.fleet(segment.newest))
     learning.schedule(segment, segment.settled, segment.newest)
+    segment.revise(plan)
     context.evidence = None
 
 
-def _stored(name: str, monitor: Monitor, data: bytes) -> tuple[Segment, Context]:
+def _stored(name: str, monitor: Monitor, stored: Stored) -> tuple[Segment, Context]:
     plan = Plan(name, monitor)
-    segment = Segment.decode(plan, data)
-    return segment, Context(plan, monitor.alerts_for(segment.key))
+    segment = storage.read(plan, stored)
+    return segment, Context(plan, segment.yardstick.alerts)
 
 
-def describe(name: str, monitor: Monitor, data: bytes) -> SegmentDetail:
+def describe(name: str, monitor: Monitor, stored: Stored) -> SegmentDetail:
     """From a segment's stored state, without an engine."""
-    return reports.detail(*clock.as_shown(*_stored(name, monitor, data)))
+    return reports.detail(*clock.as_shown(*_stored(name, monitor, stored)))
 
 
 def predict(
-    name: str, monitor: Monitor, data: bytes, batch: pa.Table, level: float = 0.9
+    name: str, monitor: Monitor, stored: Stored, batch: pa.Table, level: float = 0.9
 ) -> list[dict[str, Prediction]]:
     """For each row of a batch, from its segment's stored state; targets without a fit are left out."""
-    segment, context = _stored(name, monitor, data)
+    segment, context = _stored(name, monitor, stored)
     rows, names = reading.read(context.plan, batch)
     segment.names |= names
     return reports.predictions(segment, context, rows, level)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ridgewatch.engine import sentences
+from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, Array
 
@@ -19,7 +20,7 @@ def review(segment: Segment, context: Context, at: float) -> None:
         return
     segment.creep_due = at + DAY / 2
     for t in range(plan.amounts):
-        levels, weights = _days(segment, t)
+        levels, weights = _days(plan, segment, t)
         key, reference = f"creep/{t}", segment.references[t]
         if len(levels) < DAYS:
             continue
@@ -41,14 +42,14 @@ def review(segment: Segment, context: Context, at: float) -> None:
             segment.notices[key] = context.publish(notice)
 
 
-def _days(segment: Segment, target: int) -> tuple[Array, Array]:
+def _days(plan: Plan, segment: Segment, target: int) -> tuple[Array, Array]:
     """The mean level and weight of each whole day since the baseline last started over, oldest first."""
     known = segment.known
     diary = known.diary
     since = max([diary.at[0], *known.regimes[target][-1:]])
     back = ((diary.at[-1] - diary.at) // DAY).astype(int)
     weight = diary.weight[target] * diary.clean[target] * (diary.at[-1] - (back + 1) * DAY >= since)
-    level = diary.level[target] - known.cycle(target, diary.at)
+    level = diary.level[target] - known.subject(plan, target).cycle(diary.at)
     weights, sums = np.bincount(back, weight)[::-1], np.bincount(back, weight * level)[::-1]
     enough = weights >= LEAST_ROWS
     return sums[enough] / weights[enough], weights[enough]

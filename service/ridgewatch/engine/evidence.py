@@ -18,45 +18,54 @@ LEAST_USUAL_ROWS = 20  # behind a channel's usual level, before it is judged aga
 SLICE_WANDER = 2.0  # a slice's shared variance against the whole's, in which several slices average out
 
 
-class Evidence:
-    """Arrays of [channels, windows, buckets], for the buckets from `first` on."""
+class Gauge:
+    """What knowledge adds to a window's sums to give its noise. Arrays of [channels, windows, 1]."""
 
-    def __init__(self, plan: Plan, known: Knowledge, buckets: Buckets, first: int) -> None:
+    def __init__(self, plan: Plan, known: Knowledge) -> None:
         assert known.limits and known.spread is not None and known.correlation is not None
-        self.plan, self.buckets, self.first, self.cycles = plan, buckets, first, known.cycles
-        seen, limits = windows.trailing(buckets, first), known.limits
-        channels = len(seen.mean)
+        limits, channels = known.limits, known.usual.shape[1]
         parents = plan.parents(channels)
-        self.usual = known.usual_level(plan)
-        self.starts, self.rows, self.alone = seen.starts, seen.rows, seen.alone
-        self.mean: Array = seen.mean - self.usual[:, None, None]
-
-        behind = known.usual[1].copy()  # rows behind the level that a channel is compared with
-        behind[: len(plan.targets)] = [min(each.rows, len(each.sample.rows)) for each in known.learners]
-        spread, shared, z = known.spread[parents, None, None], limits.shared[parents], limits.z[parents]
+        self.usual, self.cycles, self.seconds = known.usual_level(plan), known.cycles, limits.seconds[:, None]
+        shared, z = limits.shared[parents, :, None], limits.z[parents, :, None]
         if channels > plan.mains:
             shared[plan.mains :] *= SLICE_WANDER
             slots = (channels - plan.mains) / len(plan.targets)
             z[plan.mains :] = np.sqrt(z[plan.mains :] ** 2 + 2 * np.log(slots / SIDE_BUDGET))
         tails = slice(len(plan.targets), plan.extrapolation)
         z[tails] = np.sqrt(z[tails] ** 2 - 2 * np.log(SIDE_BUDGET))
-        own = (seen.alone + known.correlation[parents, None, None] * seen.paired) * limits.deflation[
-            parents, :, None
-        ]
-        # A window that is shorter than usual, after a pause, averages less of the shared noise.
-        short = np.maximum(limits.seconds[:, None] / np.maximum(seen.seconds, 1), 1)
-        wander = np.minimum(shared[..., None] * short, shared[:, :1, None])
+        self.shared, self.z = shared, z
+
+        behind = known.usual[1, :, None, None].copy()  # rows behind the level that a channel is compared with
+        behind[: len(plan.targets), 0, 0] = [min(each.rows, len(each.sample.rows)) for each in known.learners]
+        self.least_rows = np.where(behind >= LEAST_USUAL_ROWS, LEAST_ROWS, np.inf)
         # The level and the spread are themselves estimates; the second factor is Student's.
-        doubt = 1 / np.maximum(behind, 1)[:, None, None]
-        own = (own + doubt) * (spread**2 * (1 + doubt * (z[..., None] ** 2 + 1) / 2))
-        self.sd: Array = np.sqrt(own + wander)
+        doubt = 1 / np.maximum(behind, 1)
+        variance = known.spread[parents, None, None] ** 2 * (1 + doubt * (z**2 + 1) / 2)
+        self.level_variance = doubt * variance
+        self.alone_variance = limits.deflation[parents, :, None] * variance
+        self.paired_variance = known.correlation[parents, None, None] * self.alone_variance
         # Rare hits are Poisson: (√expected + z/2)² lies about z²/4 hits beyond the normal limit.
-        lumps = plan.is_share(channels)[:, None] * z**2 / 4
-        self.valid: Array = (seen.rows >= LEAST_ROWS) & (behind >= LEAST_USUAL_ROWS)[:, None, None]
-        self.limit: Array = np.where(
-            self.valid, z[..., None] * self.sd + lumps[..., None] * seen.alone, np.inf
-        )
-        self.loud = set((np.abs(self.mean) > self.limit).nonzero()[0].tolist())
+        self.lumps = plan.is_share(channels)[:, None, None] * z**2 / 4
+
+
+class Evidence:
+    """Arrays of [channels, windows, buckets], for the buckets from `first` on."""
+
+    def __init__(self, plan: Plan, gauge: Gauge, buckets: Buckets, first: int) -> None:
+        self.plan, self.buckets, self.first = plan, buckets, first
+        self.usual, self.cycles, seen = gauge.usual, gauge.cycles, windows.trailing(buckets, first)
+        self.starts, self.rows, self.alone = seen.starts, seen.rows, seen.alone
+        self.mean: Array = seen.mean - self.usual[:, None, None]
+        own = gauge.level_variance + gauge.alone_variance * seen.alone + gauge.paired_variance * seen.paired
+        # A window that is shorter than usual, after a pause, averages less of the shared noise.
+        short = np.maximum(gauge.seconds / np.maximum(seen.seconds, 1), 1)
+        self.sd: Array = np.sqrt(own + np.minimum(gauge.shared * short, gauge.shared[:, :1]))
+        self.valid: Array = seen.rows >= gauge.least_rows
+        self.limit: Array = np.where(self.valid, gauge.z * self.sd + gauge.lumps * seen.alone, np.inf)
+
+    def loud(self, floors: Array) -> set[int]:
+        """The channels that are beyond both their noise and these floors in some window."""
+        return set((np.abs(self.mean) > np.maximum(self.limit, floors)).nonzero()[0].tolist())
 
     @cached_property
     def begins(self) -> Array:

@@ -29,7 +29,7 @@ def record(plan: Plan, segment: Segment, target: int) -> Fit | None:
         fitted_at=moment(learner.fitted_at),
         reason=learner.reason,
         unit=plan.units[target],
-        coefficients=dict(zip(terms, learner.model.coefficients.tolist(), strict=True)),
+        coefficients=segment.known.coefficients(plan, target),
         errors={term: error if isfinite(error) else None for term, error in zip(terms, errors, strict=True)},
         rows=round(learner.rows, 1),
         penalty=baseline.penalty if baseline else failures.PENALTY,
@@ -49,7 +49,7 @@ def published(segment: Segment, context: Context) -> Iterator[None]:
     """Wraps whatever changes fits: reports the new ones, and drops sums that no longer suit."""
     plan, before, territory = context.plan, list(segment.known.learners), segment.known.territory
     yield
-    known, context.learned = segment.known, True
+    known = segment.known
     for t, (old, new) in enumerate(zip(before, known.learners, strict=True)):
         if not (new.model and territory and known.territory and territory.levels == known.territory.levels):
             segment.held.pop(t, None)

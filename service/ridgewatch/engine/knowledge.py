@@ -1,7 +1,6 @@
 """All that a segment has learned. It changes only between blocks of minutes, and judges the next block."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from msgspec import Struct
@@ -38,14 +37,21 @@ class Lesson:
     sums: list[Array | None]  # for each target, [buckets, k]
 
 
+class Undo(Struct, frozen=True):
+    """What an acceptance replaced."""
+
+    at: float
+    known: "Knowledge"
+    references: list[float | None]
+    slices: dict[str, float]  # usual levels, by term
+
+
 class Knowledge(Struct):
     sample: Reservoir  # of successful rows, for the territory
     learners: list[Learner]
     diary: Diary
     regimes: list[list[float]]  # for each main channel, the times at which its normal started over
-    usual: (
-        Array  # [2, channels]: sum and weight of the clean scores of channels that have no fit of their own
-    )
+    usual: Array  # [2, channels]: sum and weight of the clean scores of channels without a fit of their own
     territory: Territory | None = None
     rows: float = 0.0
     unsurveyed: float = 0.0
@@ -56,6 +62,7 @@ class Knowledge(Struct):
     limits: Limits | None = None
     spread: Array | None = None  # for each main channel, the standard deviation of one score
     correlation: Array | None = None  # and its correlation within a tenant
+    undo: dict[int, Undo] = {}  # by main channel
 
     @classmethod
     def empty(cls, plan: Plan, rows: Rows) -> "Knowledge":
@@ -67,10 +74,14 @@ class Knowledge(Struct):
 
     def subject(self, plan: Plan, target: int) -> Subject:
         assert self.territory
-        return Subject(plan, target, self.territory, partial(self.cycle, target))
+        return Subject(plan, target, self.territory, self.cycles)
 
-    def cycle(self, channel: int, times: Array) -> Array:
-        return self.cycles.at(times, channel) if self.cycles else np.zeros(len(times))
+    def coefficients(self, plan: Plan, target: int) -> dict[str, float]:
+        """Empty while the target has no fit."""
+        model = self.learners[target].model
+        if not (model and self.territory):
+            return {}
+        return dict(zip(self.territory.terms(plan), model.coefficients.tolist(), strict=True))
 
     def usual_level(self, plan: Plan) -> Array:
         level: Array = self.usual[0] / np.maximum(self.usual[1], 1e-9)

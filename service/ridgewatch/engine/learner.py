@@ -1,6 +1,5 @@
 """One target's fit through its life: the first robust fit, updates through XᵀWX and XᵀWy, restarts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from regcore import Moments
 from ridgewatch.engine import failures, samples
 from ridgewatch.engine.baseline import Baseline
+from ridgewatch.engine.cycles import Cycles
 from ridgewatch.engine.failures import Odds
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
@@ -34,7 +34,11 @@ class Subject:
     plan: Plan
     target: int
     territory: Territory
-    cycle: Callable[[Array], Array]  # the usual deviation at these times
+    cycles: Cycles | None = None
+
+    def cycle(self, times: Array) -> Array:
+        """The usual deviation at these times."""
+        return self.cycles.at(times, self.target) if self.cycles else np.zeros(len(times))
 
     def design(self, rows: Rows) -> Array:
         if self.target == self.plan.failure:  # a logit is not to be trusted beyond its data

@@ -41,6 +41,7 @@ def learn(segment: Segment, context: Context, row: int, at: float) -> None:
     creep.review(segment, context, at)
     _prune(segment, context, row, at)
     schedule(segment, row, at)
+    segment.revise(plan)
 
 
 def schedule(segment: Segment, row: int, at: float) -> None:
@@ -117,7 +118,8 @@ def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
     segment.recent = recent[recent.seq >= min([max(int(buckets.start[0]), needed), *firing])]
     for alarm in segment.alarms.values():
         alarm.spans = [span for span in alarm.spans if span[1] > segment.learned]
-    segment.undo = {channel: undo for channel, undo in segment.undo.items() if at - undo.at < UNDO_FOR}
+    known = segment.known
+    known.undo = {channel: undo for channel, undo in known.undo.items() if at - undo.at < UNDO_FOR}
     if len(segment.slots) > MAX_SLICE_VALUES / 3:
         _drop_idle_slices(segment, context, at)
 

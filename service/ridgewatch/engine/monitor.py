@@ -10,15 +10,16 @@ from ridgewatch.config import Monitor
 from ridgewatch.engine import clock, commands, fits, journal, reports
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
-from ridgewatch.engine.backfill import HISTORY, History
+from ridgewatch.engine.backfill import History
 from ridgewatch.engine.batch import check
 from ridgewatch.engine.census import Census
 from ridgewatch.engine.journal import Journal
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.roster import SEGMENT, Key, Ledger, Recall, Roster
+from ridgewatch.engine.roster import Key, Ledger, Recall, Roster
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, MINUTE, clone, decode, encode
+from ridgewatch.engine.storage import HISTORY, KNOWN, SEGMENT
 from ridgewatch.records import (
     Accept,
     Backfill,
@@ -47,7 +48,8 @@ MAX_MARKS, MARKS_FOR = 1_000, 14 * DAY
 class Engine:
     """Has no clock and does no I/O: time comes in as `now`, and state goes out through `drain`.
 
-    `state` is all that `drain` has given to store, except the keys under ARCHIVE, which `recall` fetches.
+    `state` is all that `drain` has given to store; it may leave out the keys under ARCHIVE. Given `recall`,
+    which fetches a stored value or raises Unavailable, it keeps in memory only what most minutes need.
     """
 
     def __init__(
@@ -67,12 +69,11 @@ class Engine:
         self._turn = False  # whether some uneventful segments are due to be stored
         self._passed = self._minute = 0.0
         entries = {}
-        for key, data in state.items():
-            if key.startswith(journal.PREFIX):
-                entries[int(key.removeprefix(journal.PREFIX))] = data
-            elif key.startswith((SEGMENT, HISTORY)) and (segment := self._roster.decode(key, data)):
-                home = self._segments if key.startswith(SEGMENT) else self._history.segments
-                home[self._roster.key(segment.key)] = segment
+        for name in state:
+            if name.startswith(journal.PREFIX):
+                entries[int(name.removeprefix(journal.PREFIX))] = state[name]
+            elif name.startswith((SEGMENT, HISTORY)) and not name.endswith(KNOWN):
+                self._load(name, state)
         self._journal = Journal(entries, self._ledger.evaluated)
         self._oldest = min((reading.earliest(table) for _, table in self._journal.queue), default=np.inf)
         self._redo()
@@ -164,6 +165,15 @@ class Engine:
 
     def details(self) -> list[SegmentDetail]:
         return [reports.detail(*self._shown(segment)) for segment in self._segments.values()]
+
+    def _load(self, name: str, state: Mapping[str, bytes]) -> None:
+        if segment := self._roster.read(name, state.get):
+            key = self._roster.key(segment.key)
+            if name.startswith(HISTORY):
+                self._history.segments[key] = segment
+            else:
+                self._segments[key] = segment
+                self._roster.shelve(key)
 
     def _shown(self, segment: Segment) -> tuple[Segment, Context]:
         return clock.as_shown(segment, self._roster.context(segment))

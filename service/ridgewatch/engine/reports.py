@@ -1,18 +1,17 @@
 """A segment's state, as people and metrics see it."""
 
 from math import expm1, isfinite
+from typing import NamedTuple
 
 import numpy as np
 
-from ridgewatch.engine import explanation, fits, slices, timelines
+from ridgewatch.engine import explanation, fits, timelines
 from ridgewatch.engine.evidence import Evidence, log_ratio, threshold
 from ridgewatch.engine.learner import rows_needed
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import DAY, TINY
 from ridgewatch.engine.suspects import KEPT_FOR
-from ridgewatch.engine.windows import COUNT, EXPECTED, OBSERVED
 from ridgewatch.records import (
     Prediction,
     SegmentDetail,
@@ -24,25 +23,43 @@ from ridgewatch.records import (
 )
 
 SHOWN_WINDOW = 1  # ten minutes, unless another window is the one that pages
+PREFERRED = SHOWN_WINDOW, 2, 0, 3, 4, 5
+LEAST_RATE = 1e-4  # of expected failures, as a divisor
 LATELY = 100  # rows
 PLOTTED_ROWS = 300
 HISTORY = 7 * DAY
 
 
+class _Latest(NamedTuple):
+    """The windows that end at the last bucket; `means` and `thresholds` are by target."""
+
+    starts: list[int]
+    begins: list[int]
+    means: list[list[float]]
+    thresholds: list[list[float]]
+
+
 def report(segment: Segment, context: Context) -> SegmentReport:
-    plan, known, evidence = context.plan, segment.known, context.evidence
-    if not (evidence and evidence.buckets is segment.buckets):
-        ready = known.limits and len(segment.buckets)
-        evidence = Evidence(plan, known, segment.buckets, len(segment.buckets) - 1) if ready else None
-    rules = {rule.target: rule for rule in reversed(segment.rules(context)) if rule.kind == "drift"}
-    targets = {name: _target(segment, context, t, rules[t], evidence) for t, name in enumerate(plan.targets)}
-    states = {each.state for each in targets.values()}
-    outside = None
-    if evidence and evidence.valid[plan.extrapolation, SHOWN_WINDOW, -1]:
-        share = evidence.mean[plan.extrapolation, SHOWN_WINDOW, -1] + evidence.usual[plan.extrapolation]
-        outside = min(
-            max(float(share + known.cycle(plan.extrapolation, segment.buckets.at[-1:])[0]), 0.0), 1.0
+    plan, yardstick, evidence, buckets = context.plan, segment.yardstick, context.evidence, segment.buckets
+    if not (evidence and evidence.buckets is buckets):
+        gauge = yardstick.gauge if len(buckets) else None
+        evidence = Evidence(plan, gauge, buckets, len(buckets) - 1) if gauge else None
+    count, outside = len(plan.targets), None
+    latest = _Latest([], [], [[]] * count, [[]] * count)
+    if evidence:
+        starts = evidence.starts[:, -1]
+        latest = _Latest(
+            starts.tolist(),
+            buckets.start[starts].tolist(),
+            evidence.mean[:count, :, -1].tolist(),
+            threshold(evidence.limit[:count, :, -1], yardstick.drift_floors).tolist(),
         )
+        if evidence.valid[plan.extrapolation, SHOWN_WINDOW, -1]:
+            share = evidence.mean[plan.extrapolation, SHOWN_WINDOW, -1] + evidence.usual[plan.extrapolation]
+            # The bucket's base is the channel's cycle.
+            outside = min(max(float(share + buckets.base[plan.extrapolation, -1]), 0.0), 1.0)
+    targets = {name: _target(segment, context, t, latest) for t, name in enumerate(plan.targets)}
+    states = {each.state for each in targets.values()}
     return SegmentReport(
         monitor=plan.name,
         segment=segment.key,
@@ -51,61 +68,53 @@ def report(segment: Segment, context: Context) -> SegmentReport:
         first_at=moment(segment.earliest),
         newest_at=moment(segment.newest),
         extrapolation=outside,
-        capped=slices.full(plan, segment.slots) + (known.territory.full(plan) if known.territory else []),
+        capped=yardstick.capped,
         targets=targets,
     )
 
 
-def _target(
-    segment: Segment, context: Context, t: int, rule: Rule, evidence: Evidence | None
-) -> TargetReport:
-    plan, known = context.plan, segment.known
-    learner = known.learners[t]
-    shown = TargetReport(unit=plan.units[t], state="watching", excess=segment.excess[t])
-    if not (learner.model and known.territory):
+def _target(segment: Segment, context: Context, t: int, latest: _Latest) -> TargetReport:
+    plan, yardstick = context.plan, segment.yardstick
+    baseline = yardstick.baselines[t]
+    shown = TargetReport(
+        unit=plan.units[t],
+        state="watching",
+        coefficients=yardstick.coefficients[t],
+        excess=segment.excess[t],
+        advice=baseline.advice if baseline else None,
+    )
+    if not shown.coefficients:
         shown.state, shown.needs = _needs(segment, context, t)
         return shown
-    shown.coefficients = dict(
-        zip(known.territory.terms(plan), learner.model.coefficients.tolist(), strict=True)
-    )
-    shown.advice = learner.baseline.advice if learner.baseline else None
     if segment.silent:
         shown.state, shown.needs = "no_data", "requests; it has had none since its traffic stopped"
         return shown
-    floor = float(rule.floors[0, 0, 0])
-    thresholds = [] if evidence is None else threshold(evidence.limit[t, :, -1], floor).tolist()
-    begins = [] if evidence is None else evidence.begins[:, -1].tolist()
-    usable = [k for k, row in enumerate(begins) if isfinite(thresholds[k]) and row >= segment.judged_from[t]]
+    sign, thresholds, since = yardstick.drift[t].sign, latest.thresholds[t], segment.judged_from[t]
+    usable = [k for k in PREFERRED if thresholds and isfinite(thresholds[k]) and latest.begins[k] >= since]
     if SHOWN_WINDOW not in usable and (blind := _blindness(segment, context, t, partial=bool(usable))):
         shown.state, shown.needs = blind
         return shown
-    assert evidence
-    means = (rule.sign * evidence.mean[t, :, -1]).tolist()
-    paging = [k for k in usable if means[k] > thresholds[k]] if segment.open_incidents() else []
-    k = min(paging or usable, key=lambda k: abs(k - SHOWN_WINDOW - 0.1))
-    totals = segment.buckets.totals[t, :, evidence.starts[k, -1] :].sum(axis=1, dtype=float)
-    count = max(float(totals[COUNT]), 1)
-    shown.observed, shown.expected = max(float(totals[OBSERVED]) / count, 0), float(totals[EXPECTED]) / count
-    least = min(thresholds[k] for k in usable)
-    if t == plan.failure:
-        expected = max(shown.expected, 1e-4)
-        shown.drift, shown.threshold, shown.detectable = (
-            shown.observed / expected - 1,
-            thresholds[k] / expected,
-            least / expected,
-        )
-    else:
-        assert learner.baseline
+    paging = [k for k in usable if sign * latest.means[t][k] > thresholds[k]]
+    k = paging[0] if paging and segment.open_incidents() else usable[0]
+    totals = np.add.reduce(segment.buckets.totals[t, :, latest.starts[k] :], axis=1, dtype=float)
+    count, observed, expected, _ = totals.tolist()
+    shown.observed, shown.expected = max(observed / max(count, 1), 0), expected / max(count, 1)
+    least = min([thresholds[k] for k in usable])
+    if baseline:
         # Verdicts are on y + pad, in which a change of y looks smaller.
-        gain = 1 + learner.baseline.pad / max(shown.expected, learner.baseline.pad / 10, TINY)
-        shown.drift = max(gain * expm1(float(log_ratio(plan, t, totals))), -1.0)
-        shown.threshold, shown.detectable = gain * expm1(rule.sign * thresholds[k]), gain * expm1(least)
+        gain = 1 + baseline.pad / max(shown.expected, baseline.pad / 10, TINY)
+        shown.drift = max(gain * expm1(log_ratio(plan, t, totals)), -1.0)
+        shown.threshold, shown.detectable = gain * expm1(sign * thresholds[k]), gain * expm1(least)
+    else:
+        rate = max(shown.expected, LEAST_RATE)
+        shown.drift, shown.threshold = shown.observed / rate - 1, thresholds[k] / rate
+        shown.detectable = least / rate
     return shown
 
 
 def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
     """Why a fitted target's latest requests give no verdict; `partial` if some window still has one."""
-    lately, territory = segment.recent[-LATELY:], segment.known.territory
+    lately, territory = segment.recent[-LATELY:], segment.yardstick.territory
     name = context.plan.targets[t]
     assert territory
     if not (lately.y[t] >= 0).any():
@@ -116,28 +125,21 @@ def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tup
 
 
 def _needs(segment: Segment, context: Context, t: int) -> tuple[State, str]:
-    plan, known = context.plan, segment.known
-    waiting = segment.recent[
-        int(segment.recent.seq.searchsorted(max(segment.learned, segment.judged_from[t]))) :
-    ]
-    have = len(known.learners[t].sample.rows) + int(
-        (waiting.y[t] >= 0).sum() + (segment.open.y[t] >= 0).sum()
-    )
+    plan, yardstick, recent = context.plan, segment.yardstick, segment.recent
+    waiting = recent.y[t, recent.seq.searchsorted(max(segment.learned, segment.judged_from[t])) :]
+    have = yardstick.sampled[t] + np.count_nonzero(waiting >= 0) + np.count_nonzero(segment.open.y[t] >= 0)
     what = "that cost something" if plan.units[t] == "usd" else f"that have a {plan.targets[t]}"
-    if not have and not known.learners[t].version:
+    if not have and not yardstick.versions[t]:
         return "no_data", f"successful requests {what}; none so far"
     for mark in context.marks:
         if mark.until and mark.at <= moment(segment.newest) < mark.until:
             return "learning", f"requests from after {mark.until:%F %R} UTC, when the load test ends"
-    missing = rows_needed(plan, known.territory) + 5 - have
+    missing = rows_needed(plan, yardstick.territory) + 5 - have
     if missing > 0:
-        return "learning", f"{missing} more request{'s' * (missing > 1)}"
-    return (
-        "learning",
-        "its next refit, which comes with further requests"
-        if known.territory
-        else "more successful requests",
-    )
+        return "learning", f"{missing} more request{'s' * int(missing > 1)}"
+    if yardstick.territory:
+        return "learning", "its next refit, which comes with further requests"
+    return "learning", "more successful requests"
 
 
 def detail(segment: Segment, context: Context) -> SegmentDetail:
@@ -164,7 +166,7 @@ def _detail(segment: Segment, context: Context, t: int) -> TargetDetail:
         shown.worst = suspects.requests(plan, t, segment.names, suspects.excess(t))
     if baseline := learner.baseline:
         diary = diary[(diary.weight[t] > 0) & (diary.at > segment.newest - HISTORY)]
-        drift = np.expm1(diary.level[t] - learner.lift - known.cycle(t, diary.at))
+        drift = np.expm1(diary.level[t] - learner.lift - known.subject(plan, t).cycle(diary.at))
         shown.history = list(zip(diary.at.tolist(), drift.tolist(), strict=True))
         rows, _, expected = explanation.judged(plan, segment, t, segment.recent[-PLOTTED_ROWS:])
         shown.expected = baseline.mean(expected).tolist()

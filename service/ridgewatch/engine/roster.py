@@ -5,15 +5,17 @@ from contextlib import contextmanager
 
 from msgspec import MsgspecError, Struct
 
-from ridgewatch.engine import state
+from ridgewatch.engine import state, storage
 from ridgewatch.engine.census import Census
+from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import MINUTE
+from ridgewatch.engine.storage import ARCHIVE, KNOWN, SEGMENT, Stored
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Fault, Incident, Mark, Output, SegmentReport, segment_id
 
-SEGMENT, ARCHIVE = "segment/", "archive/"
 NEWCOMER_IDLE = 10 * MINUTE  # after this long, a segment without a fit may give its place to another
 STORED_A_MINUTE, LEAST_STORED = 0.1, 16  # of the uneventful segments
 
@@ -58,31 +60,43 @@ class Roster:
 
     def context(self, segment: Segment) -> Context:
         marks = [mark for mark in self.ledger.marks if mark.match.items() <= segment.key.items()]
-        return Context(self.plan, self.plan.monitor.alerts_for(segment.key), marks, self.ledger.census.fleet)
+        return Context(self.plan, segment.yardstick.alerts, marks, self.ledger.census.fleet)
 
-    def decode(self, name: str, data: bytes) -> Segment | None:
+    def read(self, name: str, fetch: Recall) -> Segment | None:
+        if not (data := fetch(name)):
+            return None
         try:
-            return Segment.decode(self.plan, data)
+            return storage.read(self.plan, Stored(data, fetch(name + KNOWN) or b""))
         except (MsgspecError, ValueError) as error:
             self.out.faults.append(Fault({"state": name}, f"its stored state does not load: {error}"))
-            self.out.state[name] = None
+            self.out.state |= storage.erased(name)
             return None
 
     def recalled(self, key: Key) -> Segment | None:
         """Brings a retired segment back."""
         name = self.name(ARCHIVE, key)
-        data = self.out.state.get(name) if name in self.out.state else self._recall and self._recall(name)
-        if not data or not (segment := self.decode(name, data)):
+        if not (segment := self.read(name, self._fetch)):
             return None
-        self.out.state[name] = None
+        self.out.state |= storage.erased(name)
         return self.enter(key, segment)
+
+    def _fetch(self, name: str) -> bytes | None:
+        if name in self.out.state:
+            return self.out.state[name]
+        return self._recall(name) if self._recall else None
+
+    def shelve(self, key: Key) -> None:
+        """Lets go of a segment's knowledge, which must be stored, until it is next asked for."""
+        if recall := self._recall:
+            segment, name = self.segments[key], self.name(SEGMENT, key) + KNOWN
+            segment.knowledge = None
+            segment.recall = lambda: state.decode(recall(name) or b"", Knowledge)
 
     def admit(self, key: Key, rows: Rows) -> Segment:
         return self.recalled(key) or self.enter(key, Segment.of(self.plan, self.fields(key), rows))
 
     def enter(self, key: Key, segment: Segment) -> Segment:
-        self.segments[key], segment.taken = segment, self.ledger.evaluated
-        self.urgent.add(key)
+        self.segments[key], segment.taken, segment.revised = segment, self.ledger.evaluated, True
         if segment.key in self.out.retired:
             self.out.retired.remove(segment.key)
         return segment
@@ -90,7 +104,9 @@ class Roster:
     def dispensable(self, now: float) -> Iterator[Key]:
         """Segments that may give up their place, least used first. One with a fit never does."""
         idle = [
-            key for key, s in self.segments.items() if not s.known.territory and now - s.heard > NEWCOMER_IDLE
+            key
+            for key, s in self.segments.items()
+            if not s.yardstick.territory and now - s.heard > NEWCOMER_IDLE
         ]
         for key in sorted(idle, key=lambda key: (self.segments[key].events, self.segments[key].heard)):
             if self.segments[key].taken <= self.ledger.evaluated:  # or else it has rows in this very pass
@@ -102,9 +118,9 @@ class Roster:
         segment.end_incidents(context, now, "expired" if archive else "superseded")
         self._incidents |= context.incidents
         self.out.retired.append(segment.key)
-        self.out.state[self.name(SEGMENT, key)] = None
         if archive:
-            self.out.state[self.name(ARCHIVE, key)] = state.encode(segment)
+            self.out.state |= storage.written(self.name(ARCHIVE, key), segment)
+        self.out.state |= storage.erased(self.name(SEGMENT, key))
         self.urgent.discard(key)
         self.unsaved.pop(key, None)
         self._reports.pop(key, None)
@@ -118,7 +134,7 @@ class Roster:
         try:
             yield context
         except Exception as error:
-            if now is None:
+            if now is None or isinstance(error, Unavailable):
                 raise
             self.ledger.counts["set_aside"] += rows
             self.out.faults.append(Fault(segment.key, f"{type(error).__name__}: {error}"))
@@ -131,17 +147,21 @@ class Roster:
         self.out.fits += context.fits
         if context.report:
             self._reports[key] = context.report
-        if context.incidents or context.learned:
+        if context.incidents:
             self.urgent.add(key)
 
     def store(self, turn: bool, everything: bool) -> None:
         """Eventful segments at once; the others in turn, each within about ten minutes."""
         share = max(LEAST_STORED, int(STORED_A_MINUTE * len(self.segments))) if turn else 0
         waiting = sorted(self.unsaved, key=self.unsaved.__getitem__) if turn or everything else []
-        for key in self.urgent.union(waiting if everything else waiting[:share]):
-            self.out.state[self.name(SEGMENT, key)] = state.encode(self.segments[key])
-            self.unsaved.pop(key, None)
-        self.urgent = set()
+        due, self.urgent = self.urgent.union(waiting if everything else waiting[:share]), set()
+        for key, segment in self.segments.items():
+            if segment.revised or key in due:
+                self.out.state |= storage.written(self.name(SEGMENT, key), segment, whole=segment.revised)
+                self.unsaved.pop(key, None)
+                segment.revised = False
+            if segment.knowledge:
+                self.shelve(key)
 
     def drain(self) -> Output:
         out, self.out = self.out, Output()

@@ -1,26 +1,23 @@
 """Which channels raise which kind of incident, and the smallest change that counts in each."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import log1p
 
 import numpy as np
 
 from ridgewatch.config import Alerts
+from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.state import HOUR, Array
 from ridgewatch.records import Kind
 
-TAIL_SHARE = (
-    0.15  # times the smallest change: tail requests are several times slower, so 1.5% matter like 10%
-)
+TAIL_SHARE = 0.15  # times the smallest change: tail requests are so slow that 1.5% matter like 10%
 FAILURE_SHARE = 0.1  # times the smallest change: one more request in a hundred fails
 OUTSIDE_SHARE = 0.05
 PRICE_CHANGE = 0.005
 SPEND_CHANGE = 0.4
-CAUTION = (
-    1.4  # what is no page gains nothing from being early, and a chance improvement would lower the baseline
-)
+CAUTION = 1.4  # a warning gains nothing from being early, and a chance improvement would lower the baseline
 SETTLED_AFTER = 2 * HOUR  # an improvement or a new price is then the new normal
 
 
@@ -35,13 +32,21 @@ class Rule:
     caution: float = 1.0  # multiplies the noise limit
     ceiling: float = np.inf  # a larger change is another rule's
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"{self.kind}/{self.target}/{self.sign}"
 
 
+def of(plan: Plan, alerts: Alerts, known: Knowledge) -> list[Rule]:
+    """Those that this knowledge can judge."""
+    baselines = zip((each.baseline for each in known.learners), plan.units, strict=True)
+    exact = tuple(unit == "usd" and each is not None and each.exact for each, unit in baselines)
+    every = _rules(plan, alerts, plan.slot(known.usual.shape[1]), exact)
+    return [rule for rule in every if rule.target is None or known.learners[rule.target].model]
+
+
 @lru_cache(256)
-def rules(plan: Plan, alerts: Alerts, slots: int, exact: tuple[bool, ...]) -> list[Rule]:
+def _rules(plan: Plan, alerts: Alerts, slots: int, exact: tuple[bool, ...]) -> list[Rule]:
     """`exact` says which targets are costs that follow a formula."""
     least, direction, lasting = alerts.min_change, alerts.direction, alerts.accept_after_hours * HOUR
     found, brief = [], min(SETTLED_AFTER, lasting)

@@ -1,5 +1,7 @@
 """Bounded samples of rows. Which rows they hold depends only on the rows' numbers, never on batching."""
 
+from math import log
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +11,7 @@ from ridgewatch.engine.state import DAY, Array
 
 SIZE = 768  # rows behind quantiles and shapes: their error is then well under the smallest change
 RECENT = 384  # rows behind an explanation
+SLACK = 500  # surplus rows in the recent sample that are not yet worth thinning
 RAREST = 32  # bounds the recent sample if a target that was missing suddenly comes with every row
 HALF_LIFE = 2 * DAY  # long enough to average over daily cycles, short enough to follow 2% a day
 LEAST_ROWS = 500  # forgetting never halves the past in fewer new rows than this
@@ -32,6 +35,14 @@ def thinned(rows: Rows, end: int, rarity: list[float]) -> Rows:
         if factor > 1:
             kept |= (age <= factor * RECENT) & (values >= 0)
     return rows[kept]
+
+
+def extended(recent: Rows, rows: Rows, rarity: list[float]) -> Rows:
+    """With later rows added. Thinning leaves about RECENT × (1 + ln(span / RECENT)) of them."""
+    end = int(rows.seq[-1]) + 1
+    recent += (thinned(rows, end, rarity) if len(rows) > RECENT else rows).compact()
+    left = RECENT * (1 + log(max((end - int(recent.seq[0])) / RECENT, 1)))
+    return thinned(recent, end, rarity) if len(recent) > left + SLACK else recent
 
 
 def rarity(sample: Rows) -> list[float]:

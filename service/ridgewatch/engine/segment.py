@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ridgewatch.config import Alerts
@@ -14,13 +14,13 @@ from ridgewatch.engine.evidence import Evidence
 from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Names, Rows
-from ridgewatch.engine.rules import Rule, rules
 from ridgewatch.engine.sentences import IN_ALL, SO_FAR
 from ridgewatch.engine.slices import Slot
-from ridgewatch.engine.state import NEVER, Array, decode
+from ridgewatch.engine.state import NEVER, Array
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, Buckets
+from ridgewatch.engine.yardstick import Yardstick
 from ridgewatch.records import (
     SEVERITY,
     Fit,
@@ -32,6 +32,8 @@ from ridgewatch.records import (
     moment,
     segment_label,
 )
+
+UNSTORED: Any = UNSET  # a field that has this value is left out of the stored form
 
 
 @dataclass
@@ -46,7 +48,6 @@ class Context:
     fits: list[Fit] = field(default_factory=list)
     evidence: Evidence | None = None  # the latest, which saves the report from working it out again
     report: SegmentReport | None = None
-    learned: bool = False  # so that it is stored at once
 
     def publish(self, incident: Incident) -> Incident:
         self.incidents[incident.id] = incident
@@ -57,15 +58,6 @@ class Context:
         if ended.summary.endswith(SO_FAR):
             ended.summary = ended.summary.removesuffix(SO_FAR) + IN_ALL
         return self.publish(ended)
-
-
-class Undo(Struct, frozen=True):
-    """What an acceptance replaced."""
-
-    at: float
-    known: Knowledge
-    references: list[float | None]
-    slices: dict[str, float]  # usual levels, by term
 
 
 class Segment(Struct, kw_only=True):
@@ -92,10 +84,10 @@ class Segment(Struct, kw_only=True):
     notices: dict[str, Incident] = {}  # open incidents that no alarm follows: silence, creep, accepted
     early: dict[str, Incident] = {}  # by rule: fired on a minute that only the clock has closed
     previewed: int = 0
+    patience: float | None = None  # how long a silence since `newest` may last, once that was asked
     silent: bool = False  # the clock has reported the silence since `newest`
     excess: list[float]
     # Learning
-    known: Knowledge
     learned: int = 0  # rows before this one have been released
     held: dict[int, Array] = {}  # by target: the sums of the latest buckets
     judged_from: list[int]  # for each main channel, the first row after its normal last started over
@@ -106,17 +98,19 @@ class Segment(Struct, kw_only=True):
     due_latest: float = NEVER  # or at this time
     references: list[float | None]  # for each amount, the lasting level that creep is measured from
     referenced: dict[int, float] = {}  # and when it was set
-    gains: dict[
-        int, tuple[float, float]
-    ] = {}  # by target: until when an improvement is on trial, and its size
+    gains: dict[int, tuple[float, float]] = {}  # by target: the end of an improvement's trial, and its size
     creep_due: float = 0.0
-    undo: dict[int, Undo] = {}  # by main channel
+    # Its knowledge is stored apart, and between refits it need not be in memory.
+    knowledge: Knowledge | None = None
+    recall: Callable[[], Knowledge] = UNSTORED
+    yardstick: Yardstick = UNSTORED
+    revised: bool = False  # since it was stored
 
     @classmethod
     def of(cls, plan: Plan, key: dict[str, str], rows: Rows) -> "Segment":
         """A segment about to receive these rows as its first."""
         first, none = float(rows.time[0]), rows[:0].copy()
-        return cls(
+        segment = cls(
             key=key,
             first=first,
             earliest=first,
@@ -128,19 +122,26 @@ class Segment(Struct, kw_only=True):
             rarity=[1.0] * len(plan.targets),
             crowd=Crowd.empty(),
             excess=[0.0] * len(plan.targets),
-            known=Knowledge.empty(plan, none),
+            knowledge=Knowledge.empty(plan, none),
             judged_from=[0] * plan.mains,
             references=[None] * plan.amounts,
         )
-
-    @classmethod
-    def decode(cls, plan: Plan, data: bytes) -> "Segment":
-        segment, ids = decode(data, cls), bool(plan.monitor.id)
-        segment.open = segment.open.with_ids(ids)
-        segment.suspects = {
-            t: replace(each, rows=each.rows.with_ids(ids)) for t, each in segment.suspects.items()
-        }
+        segment.revise(plan)
         return segment
+
+    @property
+    def known(self) -> Knowledge:
+        """Whatever changes it must then call `revise`."""
+        if not self.knowledge:
+            self.knowledge = self.recall()
+        return self.knowledge
+
+    def measure(self, plan: Plan) -> None:
+        self.yardstick = Yardstick(plan, plan.monitor.alerts_for(self.key), self.known, self.slots)
+
+    def revise(self, plan: Plan) -> None:
+        self.measure(plan)
+        self.revised, self.patience = True, None
 
     @property
     def label(self) -> str:
@@ -150,16 +151,6 @@ class Segment(Struct, kw_only=True):
     def settled(self) -> int:
         """The number of the first row that is not in a closed bucket."""
         return self.events - len(self.open)
-
-    def rules(self, context: Context) -> list[Rule]:
-        learners = zip(self.known.learners, context.plan.units, strict=True)
-        exact = tuple(
-            unit == "usd" and each.baseline is not None and each.baseline.exact for each, unit in learners
-        )
-        return rules(context.plan, context.alerts, len(self.slots), exact)
-
-    def can_judge(self, rule: Rule) -> bool:
-        return rule.target is None or self.known.learners[rule.target].model is not None
 
     def incident(
         self, plan: Plan, kind: Kind, target: int | None, started: float, fired: float, *mark: object

@@ -82,8 +82,9 @@ def creep(incident: Incident, change: float, seconds: float) -> str:
     return f"{subject(incident)} has become {state} over {words.duration(seconds)}, too slowly to page"
 
 
-def silence(incident: Incident, seconds: float) -> str:
-    return f"{subject(incident)} has had no requests for {words.duration(seconds)}, when it usually has some"
+def silence(incident: Incident) -> str:
+    since = f"{incident.started_at:%F %R} UTC"
+    return f"{subject(incident)} has had no requests since {since}, when it usually has some"
 
 
 def circumstances(incident: Incident) -> str:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ridgewatch.engine import acceptance, sentences
+from ridgewatch.engine import acceptance, rules, sentences
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.rules import Rule
 from ridgewatch.engine.segment import Context, Segment
@@ -18,15 +18,15 @@ TRIAL_WINDOW = 30 * MINUTE
 
 
 def settle(segment: Segment, context: Context, row: int, at: float) -> None:
-    rules = {rule.key: rule for rule in segment.rules(context)}
+    judged = {rule.key: rule for rule in rules.of(context.plan, context.alerts, segment.known)}
     for key, alarm in segment.alarms.items():
         if not (incident := alarm.incident):
             continue
-        if key not in rules or not segment.can_judge(rules[key]):
+        if key not in judged:
             context.resolve(incident, at, "superseded")
             alarm.close(row)
         else:
-            _settle(segment, context, alarm, rules[key], row, at)
+            _settle(segment, context, alarm, judged[key], row, at)
     _review_gains(segment, context, row, at)
     for key, notice in list(segment.notices.items()):
         lasted = at - notice.fired_at.timestamp()
@@ -78,7 +78,7 @@ def _review_gains(segment: Segment, context: Context, row: int, at: float) -> No
     for target, (until, gain) in list(segment.gains.items()):
         latest = _latest(segment.buckets, TRIAL_WINDOW)
         firing = any(alarm.incident and alarm.channel == target for alarm in segment.alarms.values())
-        judged = latest.start[0] >= segment.judged_from[target] and target in segment.undo
+        judged = latest.start[0] >= segment.judged_from[target] and target in segment.known.undo
         clip = baseline.clip if (baseline := segment.known.learners[target].baseline) else 0.0
         if judged and not firing and _level(segment, context, latest, target) > min(gain, clip) / 2 > 0:
             acceptance.revert(segment, context, target, row, at)

@@ -53,7 +53,7 @@ def _is_weekend(at: float | np.ndarray) -> np.ndarray:
 
 def begin(segment: Segment, context: Context, last: float, at: float) -> None:
     notice = segment.incident(context.plan, "silence", None, last, at, last)
-    text = sentences.silence(notice, at - last)
+    text = sentences.silence(notice)
     segment.notices[KEY] = context.publish(replace(notice, change=-1.0, headline=text, summary=text))
 
 

@@ -9,6 +9,7 @@ from ridgewatch.engine.state import DAY, Array
 from ridgewatch.records import Request, moment
 
 SHOWN = 10
+MOST = 6 * SHOWN  # more are pruned
 KEPT_FOR = 7 * DAY
 UNUSUAL = 2.5  # standard deviations
 UNFITTED = np.log(10)  # with no fit yet, a request is unusual at ten times the median
@@ -24,12 +25,16 @@ class Suspects(Struct, frozen=True):
     def __getitem__(self, at: Array) -> "Suspects":
         return Suspects(self.rows[at], self.expected[at], self.residual[at])
 
-    def __add__(self, other: "Suspects") -> "Suspects":
-        expected, residual = (
-            np.append(self.expected, other.expected),
-            np.append(self.residual, other.residual),
-        )
-        return Suspects(self.rows + other.rows, expected, residual)
+    def after(self, earlier: "Suspects | None", target: int) -> "Suspects":
+        """Added to the earlier ones."""
+        new = self.top(target)
+        if earlier:
+            new = Suspects(
+                earlier.rows + new.rows,
+                np.concatenate([earlier.expected, new.expected]),
+                np.concatenate([earlier.residual, new.residual]),
+            )
+        return new.pruned(target) if len(new.residual) > MOST else new
 
     def excess(self, target: int) -> Array:
         excess: Array = self.rows.y[target] - self.expected

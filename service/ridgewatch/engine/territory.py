@@ -19,9 +19,10 @@ MAX_LEVELS = 24  # for each categorical term
 
 
 class Territory(Struct, frozen=True):
-    low: Array  # [numeric terms, 1], as are the next three
+    low: Array  # [numeric terms, 1], as are the next four: the range that was seen,
     high: Array
-    margin: Array
+    least: Array  # and the wider one that is judged
+    most: Array
     centre: Array
     whiten: Array  # maps a centred row to a vector whose length is 1 at the edge of the known combinations
     levels: list[list[int]]  # the first of each term is its reference
@@ -34,7 +35,9 @@ class Territory(Struct, frozen=True):
         low, high = ordered[:, [edge]], ordered[:, [n - 1 - edge]]
         slack = MARGIN + SMALL_SAMPLE / n
         margin = np.maximum(slack * (high - low), LEAST_MARGIN * np.minimum(abs(low), abs(high)))
-        usable = ((x >= low - margin) & (x <= high + margin)).all(axis=0)
+        # What was never negative is a size, and a negative size is a sender's way to say "unknown".
+        least, most = np.where(low < 0, low - margin, np.maximum(low - margin, 0)), high + margin
+        usable = ((x >= least) & (x <= most)).all(axis=0)
         x = x[:, usable] if usable.any() else x
         centre = x.mean(axis=1, keepdims=True)
         sd = np.maximum(x.std(axis=1, keepdims=True), margin / 4) + 1e-30
@@ -47,28 +50,20 @@ class Territory(Struct, frozen=True):
         levels = [_levels(codes, before.levels[i] if before else []) for i, codes in enumerate(rows.levels)]
         known = {**(before.labels if before else {}), **names}
         labels = {code: known.get(code, "") for codes in levels for code in codes}
-        return cls(low, high, margin, centre, whiten / reach, levels, labels)
-
-    def above(self, rows: Rows) -> Array:
-        above: Array = rows.x > self.high + self.margin
-        return above
-
-    def below(self, rows: Rows) -> Array:
-        below: Array = rows.x < self.low - self.margin
-        return below
+        return cls(low, high, least, most, centre, whiten / reach, levels, labels)
 
     def distance(self, rows: Rows) -> Array:
         """The squared Mahalanobis distance, which leverage is linear in; 1 at the edge."""
         z = self.whiten @ (rows.x - self.centre)
-        distance: Array = np.einsum("ij,ij->j", z, z)
+        distance: Array = np.add.reduce(z * z)
         return distance
 
     def survey(self, rows: Rows) -> tuple[Array, Array]:
         """Which rows are inside, and a weight that bounds the pull of those far outside (Mallows)."""
         distance = self.distance(rows)
-        inside = (distance <= 1) & ~(self.above(rows) | self.below(rows)).any(axis=0)
-        for codes, known in zip(rows.levels, self.levels, strict=True):
-            inside &= np.isin(codes, known)
+        inside = (distance <= 1) & np.logical_and.reduce((rows.x >= self.least) & (rows.x <= self.most))
+        for term, known in enumerate(self.levels):
+            inside &= np.isin(rows.levels[term], known)
         return inside, 1 / np.maximum(distance, 1)
 
     def design(self, plan: Plan, rows: Rows) -> Array:
@@ -110,7 +105,7 @@ class Territory(Struct, frozen=True):
     def complaint(self, plan: Plan, rows: Rows, names: Names) -> tuple[str, str]:
         """The term that puts most of these outside rows outside, and how, to follow "have"."""
         found: list[tuple[float, str, str]] = []
-        for side in self.above(rows), self.below(rows):
+        for side in rows.x > self.most, rows.x < self.least:
             for (name, (low, high)), values, out in zip(self.ranges(plan).items(), rows.x, side, strict=True):
                 if out.any():
                     learned = " to ".join(dict.fromkeys(map(words.number, (low, high))))

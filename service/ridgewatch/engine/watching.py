@@ -18,72 +18,66 @@ UNCONFIRMED = 10 * MINUTE  # an early incident that whole minutes do not bear ou
 DEPLOYS = 5  # the latest that are remembered
 
 
-def watch(segment: Segment, context: Context, rows: Rows, starts: Array, at: Array) -> None:
-    plan, known, first = context.plan, segment.known, len(segment.buckets)
-    places = _place(segment, context, rows)
-    previous = float(segment.buckets.at[-1]) if first else float(at[0]) - MINUTE
-    scored = score(plan, known, Block(rows, starts, at, previous, places), segment.crowd)
+def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Array) -> None:
+    plan, buckets = context.plan, segment.buckets
+    places, first = _place(segment, context, rows), len(buckets.at)
+    previous, yardstick = float(buckets.at[-1]) if first else float(at[0]) - MINUTE, segment.yardstick
+    scored = score(plan, yardstick, Block(rows, edges, at, previous, places), segment.crowd)
     segment.crowd, segment.buckets = scored.crowd, segment.buckets + scored.buckets
     for t, sums in scored.held.items():
         segment.held[t] = np.concatenate([segment.held[t], sums]) if t in segment.held else sums
     unusual = {t: found for t in range(plan.amounts) if (found := _unusual(segment, t, rows, scored))}
 
-    if known.limits:
-        context.evidence = evidence = Evidence(plan, known, segment.buckets, first)
-        witness = Witness(segment, context, rows, unusual)
-        for rule in segment.rules(context) if evidence.loud or segment.alarms else ():
-            alarm = segment.alarms.get(rule.key)
-            if (alarm or evidence.loud.intersection(rule.channels)) and segment.can_judge(rule):
-                alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
-                alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
-                alarm.advance(rule, evidence, witness)
+    if yardstick.gauge:
+        context.evidence = Evidence(plan, yardstick.gauge, segment.buckets, first)
+        _run_alarms(segment, context.evidence, Witness(segment, context, rows, unusual))
     for key, incident in list(segment.early.items()):
         if at[-1] > incident.fired_at.timestamp() + UNCONFIRMED:
             context.resolve(segment.early.pop(key), at[-1], "recovered")
             if key in segment.alarms:
                 segment.alarms[key].ordinal += 1
 
-    end = int(rows.seq[-1]) + 1
-    segment.recent += (
-        samples.thinned(rows, end, segment.rarity) if len(rows) > samples.RECENT else rows
-    ).compact()
-    if len(segment.recent) > samples.RECENT * (
-        1.5 + max(np.log((end - segment.recent.seq[0]) / samples.RECENT), 0)
-    ):
-        segment.recent = samples.thinned(segment.recent, end, segment.rarity)
+    segment.recent = samples.extended(segment.recent, rows, segment.rarity)
     for t, found in unusual.items():
-        merged = segment.suspects[t] + found.top(t) if t in segment.suspects else found.top(t)
-        segment.suspects[t] = merged.pruned(t) if len(merged.residual) > 6 * suspects.SHOWN else merged
+        segment.suspects[t] = found.after(segment.suspects.get(t), t)
+
+
+def _run_alarms(segment: Segment, evidence: Evidence, witness: Witness) -> None:
+    loud = evidence.loud(segment.yardstick.floors)
+    for rule in segment.yardstick.rules if loud or segment.alarms else ():
+        alarm = segment.alarms.get(rule.key)
+        if (alarm and alarm.incident) or loud.intersection(rule.channels):
+            alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
+            alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
+            alarm.advance(rule, evidence, witness)
 
 
 def _place(segment: Segment, context: Context, rows: Rows) -> list[Array]:
     """Gives each new slice value its channels."""
-    plan, known, old = context.plan, segment.known, len(segment.slots)
+    plan, old = context.plan, len(segment.slots)
+    if not plan.monitor.slices:
+        return []
     segment.slots, places = slices.place(segment.slots, rows, segment.names)
     for slot in segment.slots[old:]:
         usual = np.zeros((2, len(plan.targets)))
         usual[1] = knowledge.NEWCOMER_ROWS * slot.newcomer
-        known.usual = np.hstack([known.usual, usual])
+        segment.known.usual = np.hstack([segment.known.usual, usual])
         sums = segment.buckets.sums
         segment.buckets = replace(
             segment.buckets, sums=np.vstack([sums, np.zeros((usual.size, sums.shape[1]), "f4")])
         )
         if plan.monitor.slices[slot.field] == slices.VERSION and slot.since > segment.first + UNCONFIRMED:
             segment.deploys = [*segment.deploys[1 - DEPLOYS :], Mark(moment(slot.since), slot.value)]
+    if len(segment.slots) > old:
+        segment.revise(plan)
     return places
 
 
 def _unusual(segment: Segment, t: int, rows: Rows, scored: Scored) -> Suspects | None:
-    baseline = segment.known.learners[t].baseline
-    if baseline:
-        if t not in scored.residual:
-            return None
-        at = (scored.residual[t] > suspects.UNUSUAL * baseline.noise).nonzero()[0]
-        return (
-            Suspects(rows[at], baseline.mean(scored.expected[t][at]), scored.residual[t][at])
-            if len(at)
-            else None
-        )
+    if baseline := segment.yardstick.baselines[t]:
+        expected, residual = scored.expected[t], scored.residual[t]
+        at = (residual > suspects.UNUSUAL * baseline.noise).nonzero()[0]
+        return Suspects(rows[at], baseline.mean(expected[at]), residual[at]) if len(at) else None
     values = np.append(segment.recent.y[t], rows.y[t])
     values = values[values > 0]
     if len(values) < 3:

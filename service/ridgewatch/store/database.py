@@ -18,6 +18,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from ridgewatch.errors import Unavailable as Unavailable
 from ridgewatch.settings import StartError
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,6 @@ SQLITE_PRAGMAS = (
     "secure_delete = FAST",  # some builds otherwise write every inbox page again, as zeros
     f"journal_size_limit = {64 << 20}",
 )
-
-
-class Unavailable(Exception):
-    """The database cannot be reached, or cannot take a write."""
 
 
 def parse_url(text: str) -> URL:

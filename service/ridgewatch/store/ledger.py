@@ -1,5 +1,6 @@
 """One pass over a monitor: what it reads, and the single transaction that records it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,9 +8,9 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from msgspec.msgpack import encode
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
-from ridgewatch.records import Mark, Output, segment_id
+from ridgewatch.records import Mark, Output, SegmentReport, segment_id
 from ridgewatch.store import tables, tallies
 from ridgewatch.store.database import Database, Unavailable
 from ridgewatch.store.inbox import Kind, Outcome
@@ -147,6 +148,7 @@ class Writer:
             for fit in output.fits
         ]
         self.upsert(tables.fits, ({**row, "at": now} for _, row in fits))
+        self._forget_fits(output.reports)
         self.insert(
             tables.fit_history,
             (
@@ -173,6 +175,16 @@ class Writer:
             ),
         )
 
+    def _forget_fits(self, reports: list[SegmentReport]) -> None:
+        """Those of targets that are learning again from nothing."""
+        unfitted = defaultdict(list)
+        for report in reports:
+            for name, target in report.targets.items():
+                if target.state == "learning" and not target.coefficients:
+                    unfitted[name].append(segment_id(report.segment))
+        for name, segments in unfitted.items():
+            self.delete(tables.fits, "segment", segments, tables.fits.c.target == name)
+
     def insert(self, table: Table, rows: Iterable[dict[str, Any]]) -> None:
         if owned := self._owned(rows):
             self.connection.execute(table.insert(), owned)
@@ -187,10 +199,12 @@ class Writer:
                 insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), owned
             )
 
-    def delete(self, table: Table, column: str, values: Sequence[object]) -> None:
+    def delete(self, table: Table, column: str, values: Sequence[object], *more: ColumnElement[bool]) -> None:
         for start in range(0, len(values), MAX_PARAMETERS):
             chosen = table.c[column].in_(values[start : start + MAX_PARAMETERS])
-            self.connection.execute(table.delete().where(table.c.monitor_id == self.monitor_id, chosen))
+            self.connection.execute(
+                table.delete().where(table.c.monitor_id == self.monitor_id, chosen, *more)
+            )
 
     def _owned(self, rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{"monitor_id": self.monitor_id, **row} for row in rows]

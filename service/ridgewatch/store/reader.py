@@ -11,7 +11,8 @@ import msgspec
 from sqlalchemy import ColumnElement, Select, Table, false, select
 
 from ridgewatch.config import Config
-from ridgewatch.engine import ARCHIVE, describe
+from ridgewatch.engine import describe, storage
+from ridgewatch.engine.storage import Stored
 from ridgewatch.records import (
     Fit,
     Incident,
@@ -22,7 +23,7 @@ from ridgewatch.records import (
     segment_id,
     segment_label,
 )
-from ridgewatch.store import ledger, snapshot, tables
+from ridgewatch.store import snapshot, tables
 from ridgewatch.store.database import PATIENCE, Database, Unavailable
 from ridgewatch.store.status import Status, StoredMark
 
@@ -129,18 +130,19 @@ class Reader:
             rows = connection.execute(query.order_by(table.c.at.desc(), table.c.id).limit(limit)).all()
         return [StoredMark(name, msgspec.msgpack.decode(record, type=Mark)) for name, record in rows]
 
-    def state(self, monitor: str, segment: str) -> bytes | None:
-        """What the engine has stored for a segment, in memory or retired."""
+    def state(self, monitor: str, segment: str) -> Stored | None:
+        """What the engine has stored for a segment, watched or retired."""
         if monitor not in self.ids or "\0" in segment:
             return None
-        key, monitor_id = f"segment/{segment}", self.ids[monitor]
-        return ledger.recall(self.database, monitor_id, key) or ledger.recall(
-            self.database, monitor_id, ARCHIVE + segment
-        )
+        table = tables.state
+        wanted = (table.c.monitor_id == self.ids[monitor]) & table.c.key.in_(storage.keys(segment))
+        with self.database.read() as connection:
+            rows = connection.execute(select(table.c.key, table.c.value).where(wanted))
+            return storage.find({row.key: row.value for row in rows}, segment)
 
     def detail(self, monitor: str, segment: str) -> SegmentDetail | None:
-        blob = self.state(monitor, segment)
-        return describe(monitor, self.config.monitors[monitor], blob) if blob else None
+        stored = self.state(monitor, segment)
+        return describe(monitor, self.config.monitors[monitor], stored) if stored else None
 
     def _records(self, query: Select[Any], kind: type[T]) -> list[T]:
         with self.database.read() as connection:
