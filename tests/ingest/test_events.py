@@ -233,6 +233,18 @@ def test_a_wrong_name_gets_the_nearest_real_one_in_a_hint_that_repeats():
     assert "Nearest fields: `latency`" in post([{"latency": 1}], monitor(failure={"field": "e"}))[1].hint
 
 
+def test_bytes_that_are_not_utf8_cost_a_row_only_where_they_are_kept():
+    events = [GOOD | {"note": "é"}, GOOD | {"region": "Zürich"}]
+    rows, receipt = post(json.dumps(events, ensure_ascii=False).encode("cp1252"))
+    assert (rows, [error.row for error in receipt.errors]) == (post([GOOD])[0], [1])
+    assert "`region` ('Z\ufffdrich') is not UTF-8" in receipt.errors[0].message
+
+
+def test_a_question_may_lie_in_the_future():
+    reader = Reader(Config().monitors["llm"])
+    assert reader.questions(ndjson([GOOD | {"timestamp": NOW + 1e6}]), NOW)["time"].to_pylist() == [NOW + 1e6]
+
+
 def test_a_question_needs_no_target():
     reader = Reader(Config().monitors["llm"])
     assert reader.questions(ndjson([GOOD | {"latency_s": None}]), NOW)["x:input_tokens"].to_pylist() == [10]
@@ -250,7 +262,7 @@ def test_a_question_needs_no_target():
         (lambda: b'{"a":' * 100_000 + b"1" + b"}" * 100_000, 400, "nested too deeply"),
         (lambda: b"{}\n" * (MAX_EVENTS + 1), 413, "500,000 events"),
         (lambda: b"{}\n" + b"x\n" * 2 * MAX_EVENTS, 413, "500,000 lines"),
-        (lambda: b'{"model": "%b"}' % (b"\xe9" * 10**6), 400, "not text in UTF-8"),
+        (lambda: b'model,latency_s\na,"1\nb,2\n', 400, "quote is not closed in the row that begins 'a,"),
         (lambda: b"[" + b"{}," * 5_000_000, 413, "values"),
     ],
 )

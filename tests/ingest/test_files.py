@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import math
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -55,7 +56,6 @@ VARIANTS = {
     "semicolons": table(separator=";"),
     "tabs, utf-16": table(separator="\t", lineterminator="\r\n").encode("utf-16"),
     "mark": table().encode("utf-8-sig"),
-    "windows": table(separator=";").encode("cp1252"),
     "old mac": table(lineterminator="\r"),
     "quoted": table(quoting=csv.QUOTE_ALL),
     "decimal commas": "sep=;\n" + table(separator=";", cell=german),
@@ -73,7 +73,9 @@ VARIANTS = {
         cell=lambda key, value: value / 86400 + 25569 if key == "timestamp" else value
     ),
     "ndjson": ndjson(EVENTS),
-    "array, windows": json.dumps(EVENTS, ensure_ascii=False).encode("cp1252"),
+    "array, nested alike": json.dumps([event | {"x": [{"timestamp": 1}] * 2} for event in EVENTS]),
+    "array, in text alike": json.dumps([event | {"x": '}, {"timestamp"'} for event in EVENTS]),
+    "array, a late NaN": json.dumps([*EVENTS[:90], EVENTS[90] | {"x": math.nan}, *EVENTS[91:]]),
     "ndjson, utf-16": ndjson(EVENTS).decode().encode("utf-16"),
     "array": json.dumps(EVENTS, ensure_ascii=False),
     "indented": json.dumps(EVENTS, indent=2),
@@ -109,7 +111,7 @@ def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
         [{key: value for key, value in event.items() if key != "region"} for event in EVENTS]
     ).split("\n")
     lines[30] += ",extra"
-    lines[60] = lines[60].replace(",b,", ',"b,')
+    lines[60] += ",,x\n \n,,,,,,,,,"
     lines[90] = "," + lines[90].partition(",")[2]
     rows, receipt = read(save("\n".join([*lines, "Total,,1,2,3,4"])))
     assert len(rows) == 117
@@ -131,13 +133,19 @@ def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
             "'01/05/2025.*date_order: day_first",
         ),
         (gzip.compress(table().encode())[:-30], "cut short"),
+        (
+            table(traffic(9)).replace(",b,", ',"b,', 1),
+            "quote is not closed in the row that begins '1750000030,",
+        ),
+        (json.dumps(EVENTS, indent=1)[:-20], "not JSON at line 1080"),
         (parquet()[:-30], "damaged"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
         ("1,2,3\n4,5,6\n", "not CSV with a header"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
-def test_a_file_that_cannot_be_read_says_why(save, content, message):
+def test_a_file_that_cannot_be_read_says_why(save, content, message, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 2_000)
     with pytest.raises(BadInput, match=message):
         read(save(content))
 

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -9,11 +10,12 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from ridgewatch.config import Config
-from ridgewatch.ingest import litellm, nesting, otlp, repeats
+from ridgewatch.ingest import litellm, otlp, repeats
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.limits import MAX_SPANS
 from ridgewatch.ingest.repeats import Memory
-from tests.ingest.helpers import NOW, monitor, ndjson, read
+from tests.ingest.helpers import DOCS, NOW, monitor, ndjson, read
 from tests.ingest.spans import CALL, export, span
 
 READERS = {name: Reader(definition) for name, definition in Config().monitors.items()}
@@ -125,6 +127,11 @@ def test_server_spans(send):
     assert send(spans, memory, "http") == send(spans) == []
 
 
+def test_a_server_span_that_reports_a_call_counts_for_both_monitors(send):
+    both, memory = span(1, CALL | {"http.method": "POST"}, kind=SERVER), Memory()
+    assert [len(send([both], memory, name)) for name in ("llm", "http", "llm", "http")] == [1, 1, 0, 0]
+
+
 def test_any_attribute_is_a_field(send):
     features = [f"{USAGE}input_tokens", "output_tokens", "app.rows"]
     readers = {"llm": Reader(monitor(timestamp="at", by=["k8s.pod.name"], features=features))}
@@ -188,11 +195,33 @@ def test_memory_is_shared_undone_and_bounded(monkeypatch):
 
 
 def test_keys_are_the_same_in_another_process():
-    script = "from ridgewatch.ingest.nesting import identify; print(identify(b'trace', b'span'))"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"}
+    body = export([span(1, CALL, parent=2)])
+    script = (
+        "import sys; from tests.ingest.test_telemetry import READERS, Memory, otlp\n"
+        "calls = otlp.decode(sys.stdin.buffer.read(), otlp.PROTOBUF, READERS)\n"
+        "sys.stdout.buffer.write(Memory().admit(calls['llm'])[1])"
     )
-    assert int(printed) == nesting.identify(b"trace", b"span")
+    memory, env = Memory(), os.environ | {"PYTHONHASHSEED": "7"}
+    memory.learn(
+        subprocess.check_output([sys.executable, "-c", script], input=body, env=env, cwd=DOCS.parent)
+    )
+    assert admitted(otlp.decode(body, otlp.PROTOBUF, READERS), memory)[0] == []
+
+
+def test_spans_of_a_monitor_that_is_absent_are_passed_over():
+    body = export([span(1, {"http.method": "GET"}, kind=SERVER), span(2, CALL, parent=1)])
+    for name in READERS:
+        calls = otlp.decode(body, otlp.PROTOBUF, {name: READERS[name]})
+        assert (list(calls), admitted(calls, name=name)[1].accepted) == ([name], 1)
+
+
+def test_exports_that_are_stored_together_keep_their_own_receipts():
+    costs = [{}, {}, {f"{USAGE}cost": -1}, {f"{USAGE}cost": 0.5}, {f"{USAGE}cost": "0.25"}]
+    bodies = [export([span(1, CALL | cost)]) for cost in costs]
+    parts = [Memory().admit(otlp.decode(body, otlp.PROTOBUF, READERS)["llm"])[0] for body in bodies]
+    batch, receipts = READERS["llm"].check(parts, NOW)
+    assert batch["y:cost"].to_pylist() == [None, None, 0.5, 0.25]
+    assert [receipt.rejected for receipt in receipts] == [0, 0, 1, 0, 0]
 
 
 def test_answers_are_the_specifications():
@@ -218,11 +247,11 @@ def test_refusals():
         (empty_spans, otlp.PROTOBUF, 413),
         (b'{"x":' * 501 + b"1" + b"}" * 501, otlp.JSON, 400),
         (
-            b'{"resourceSpans":[{"scopeSpans":[{"spans":[%b{}]}]}]}' % (b"{}," * otlp.MAX_SPANS),
+            b'{"resourceSpans":[{"scopeSpans":[{"spans":[%b{}]}]}]}' % (b"{}," * MAX_SPANS),
             otlp.JSON,
             413,
         ),
-        (b'{"resourceSpans":[%b{}]}' % (b"{}," * otlp.MAX_SPANS), otlp.JSON, 413),
+        (b'{"resourceSpans":[%b{}]}' % (b"{}," * MAX_SPANS), otlp.JSON, 413),
     ]:
         with pytest.raises(BadInput) as caught:
             otlp.decode(body, kind, READERS)
@@ -287,7 +316,7 @@ def test_litellm(frame):
         ["m", 3, None, None, 0, 7, "team"],
         ["m", 3, 0.5, 0.25, 1, 7, "team"],
     ]
-    assert "secret" not in repr(calls)
+    assert b"secret" not in pickle.dumps(calls)
     rows, receipt = admitted(litellm.decode(frame([7, RECORD | {"x": float("nan")}]), READERS))
     assert (len(rows), receipt.reasons) == (1, {"malformed": 1})
 

@@ -1,12 +1,14 @@
 """What span attributes mean: OpenTelemetry's conventions, old and new, and the instrumentations' own."""
 
-from functools import lru_cache
-from typing import Any
+from collections.abc import Collection, Iterable
 
-Event = dict[str, Any]
+import numpy as np
+
+from ridgewatch.ingest.spans import Field, Spans
+from ridgewatch.ingest.values import Mask
 
 USAGE, COUNT = "gen_ai.usage.", "llm.token_count."
-# Each field, and the attributes that can give it. The first of them wins over the others.
+# Each field, and the attributes that can give it. The first that a span has counts.
 SOURCES = {
     "model": ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "embedding.model_name"),
     "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
@@ -64,65 +66,90 @@ NOT_CALLS = CALLERS | {
     "evaluator",
 }
 EMBEDDINGS = {"embeddings", "embedding", "aembedding"}
-NUMBERS = (int, float)
 INFERENCE = {"llm", "chat", "completion", "text_completion", "generate_content"} | EMBEDDINGS
 
 
-@lru_cache(maxsize=16)
-def wanted(fields: tuple[str, ...]) -> dict[str, tuple[str, bool, bool]]:
-    """For each attribute to read: its field, whether it wins, and whether its own name is a field too."""
-    table = {name: (name, True, False) for name in fields}
-    for field, names in SOURCES.items():
-        table.update({name: (field, name == names[0], name in fields) for name in names})
-    return table
+def wanted(fields: Iterable[str]) -> dict[str, int]:
+    """The attributes that can bear on these fields, numbered from 1."""
+    return {name: number for number, name in enumerate(set(fields).union(*SOURCES.values()), 1)}
 
 
-def _kinds(event: Event) -> tuple[Any, ...]:
-    """What a span says that it does."""
-    role = event.get("span_role")
-    return event.get("operation"), role and str(role).lower()
+class Fields(dict[str, Field]):
+    """The spans' fields by name, each read when it is first used. Any attribute is a field too."""
+
+    def __init__(self, spans: Spans) -> None:
+        self.spans = spans
+        self["latency_s"] = Field(
+            (spans.end - spans.start).view(np.int64) / 1e9, (spans.start != 0) & (spans.end != 0)
+        )
+        self.failed = spans.error | self["error_type"].given
+
+    def __missing__(self, name: str) -> Field:
+        spans = self.spans
+        found = spans.first((name, *SOURCES.get(name, ())))
+        if name == "span_name":
+            found = spans.outline.span_names()
+        elif name == "request_id":
+            traces = Field.of(list(map(bytes.hex, spans.trace_ids)))
+            found = traces if found is spans.absent else found.otherwise(traces)
+        self[name] = found
+        return found
+
+    def does(self, kinds: Collection[str]) -> Mask:
+        """Whether a span says that it does one of these."""
+        return self["operation"].meets(kinds.__contains__) | self["span_role"].meets(kinds.__contains__)
+
+    def names(self, row: int) -> list[str]:
+        """The fields that one span's attributes give."""
+        keys = self.spans.attributes.keys_of(row)
+        return [*keys, *(field for field, names in SOURCES.items() if not set(names).isdisjoint(keys))]
 
 
-def is_caller(event: Event) -> bool:
-    return not CALLERS.isdisjoint(_kinds(event))
+def model_calls(fields: Fields) -> tuple[Mask, dict[str, Field]]:
+    """The spans that are one call to a model, and the fields that are completed for them."""
+    counted = fields["input_tokens"].given | fields["output_tokens"].given
+    calls = counted
+    if (unsure := fields["model"].given & ~counted).any():
+        calls = counted | (unsure & (fields.failed | fields.does(INFERENCE)))
+    if not calls.any():
+        return calls, {}
+    calls = calls & ~fields.does(NOT_CALLS)
 
-
-def as_model_call(event: Event, failed: bool, scope: str) -> bool:
-    """Whether a span is one call to a model. If so, completes its fields."""
-    get = event.get
-    given: Any = get("input_tokens")
-    counted = given is not None or "output_tokens" in event
-    if not (counted or "model" in event) or not NOT_CALLS.isdisjoint(kinds := _kinds(event)):
-        return False
-    if not (counted or failed) and INFERENCE.isdisjoint(kinds):
-        return False
-
-    if "served_s" in event:  # vLLM's span names no model: one server has one
-        event["latency_s"] = event["served_s"]
-        event.setdefault("model", get("service_name"))
-    if "output_tokens" not in event and not EMBEDDINGS.isdisjoint(kinds):
-        event["output_tokens"] = 0
-    read, written = event.setdefault("cached_tokens", 0), event.setdefault("cache_write_tokens", 0)
-    event.setdefault("reasoning_tokens", 0)
-    if (read or written) and type(given) in NUMBERS and type(read) in NUMBERS and type(written) in NUMBERS:
-        openlit = get("provider") == "anthropic" and (get("sdk") == "openlit" or scope.startswith("openlit"))
-        if openlit or read + written > given:  # the input was counted without the cache
-            event["input_tokens"] += read + written
-    # Instrumentations write 0 for what they do not know.
-    if get("cost_usd") == 0:
-        del event["cost_usd"]
-    if get("ttft_s") == 0:
-        del event["ttft_s"]
-    event["error"] = failed
-    return True
-
-
-def as_request(event: Event, failed: bool) -> Event:
-    """A server span's fields. The caller's mistakes, 4xx, are not the service's failures."""
-    status = str(event.get("status_code"))[:1]
-    return {
-        "request_bytes": 0,
-        "response_bytes": 0,
-        **event,
-        "error": status == "5" or (failed and status != "4"),
+    own = {
+        name: fields[name].or_zero() for name in ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
     }
+    own |= {name: fields[name] for name in ("output_tokens", "model")}
+    own["input_tokens"] = _whole_input(fields)
+    own["error"] = Field(fields.failed, calls)
+    if (calls & ~own["output_tokens"].given).any():
+        own["output_tokens"] = own["output_tokens"].or_zero(fields.does(EMBEDDINGS))
+    if (served := fields["served_s"]).given.any():  # vLLM's span names no model: one server has one
+        own["latency_s"] = served.otherwise(fields["latency_s"])
+        own["model"] = own["model"].otherwise(fields["service_name"].where(served.given))
+    for name in ("cost_usd", "ttft_s"):  # instrumentations write 0 for what they do not know
+        own[name] = fields[name].where(fields[name].numbers() != 0)
+    return calls, own
+
+
+def _whole_input(fields: Fields) -> Field:
+    """The input tokens, with the cache's added where the sender left them out."""
+    given = fields["input_tokens"]
+    read, written = (np.fmax(fields[name].numbers(), 0) for name in ("cached_tokens", "cache_write_tokens"))
+    if not (cache := read + written).any():
+        return given
+    counts = given.numbers()
+    apart = cache > counts
+    openlit = fields["sdk"].meets("openlit".__eq__) | fields.spans.outline.within("openlit")
+    if openlit.any():
+        apart |= openlit & fields["provider"].meets("anthropic".__eq__) & np.isfinite(counts)
+    return Field(counts + cache, apart).otherwise(given) if apart.any() else given
+
+
+def requests(fields: Fields) -> tuple[Mask, dict[str, Field]]:
+    """The same for HTTP server spans. The caller's mistakes, 4xx, are not the service's failures."""
+    if not fields.spans.server.any():
+        return fields.spans.server, {}
+    served, status = fields.spans.server & fields["method"].given, fields["status_code"]
+    ours, theirs = status.meets(lambda code: code[0] == "5"), status.meets(lambda code: code[0] == "4")
+    own = {name: fields[name].or_zero() for name in ("request_bytes", "response_bytes")}
+    return served, own | {"error": Field(ours | (fields.failed & ~theirs), served)}

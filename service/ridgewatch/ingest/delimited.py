@@ -4,20 +4,18 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from ridgewatch.ingest import values
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
-from ridgewatch.ingest.text import decoded
-from ridgewatch.ingest.values import BLANKS, PADDING
 from ridgewatch.ingest.verdicts import Chunk
 
 SEPARATORS = ",;\t|"
@@ -38,7 +36,7 @@ class Layout:
     def find(cls, head: bytes) -> "Layout | None":
         """The header is the first row that has the most different words, in rows as wide as the data."""
         lines = head[: 2**20].splitlines(keepends=True)[:1_000]
-        text = [decoded(line) for line in lines]
+        text = [line.decode(errors="ignore") for line in lines]
         best, layout = 0, None
         for separator in SEPARATORS:
             reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
@@ -56,62 +54,70 @@ class Layout:
 
     def read(self, block: bytes, places: Mapping[str, int], numeric: Collection[str] = ()) -> Chunk:
         """The wanted columns of whole lines: as text, or as floats where `numeric` and all of them are."""
-        if b'"' not in block or block.count(b'"') % 2 == 0:
-            for floats in (numeric, ()) if numeric else ((),):
-                with suppress(pa.ArrowInvalid):
-                    return self._read_regular(block, places, floats)
-        return self._read_ragged(decoded(block), places)
+        if b'"' in block and block.count(b'"') % 2:
+            self._check_quotes(block)
+        if numeric:
+            with suppress(pa.ArrowInvalid):
+                return self._read(block, places, numeric)
+        return self._read(block, places, ())
 
-    def _read_regular(self, block: bytes, places: Mapping[str, int], floats: Collection[str]) -> Chunk:
-        types = {str(at): pa.float64() if field in floats else pa.string() for field, at in places.items()}
+    def _check_quotes(self, block: bytes) -> None:
+        """Arrow would let a quote that is left open take in the rows after it, without a word."""
+        lines = io.StringIO(block.decode(), newline="").readlines()
+        reader, start = csv.reader(lines, delimiter=self.separator, strict=True), 0
+        try:
+            for _ in reader:
+                start = reader.line_num
+        except csv.Error:
+            raise BadInput(
+                f"a double quote is not closed in the row that begins {lines[start][:30]!r}"
+            ) from None
+
+    def _read(self, block: bytes, places: Mapping[str, int], floats: Collection[str]) -> Chunk:
+        long: dict[int, str] = {}
+
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            blank = not row.text.replace(self.separator, "").strip()
+            long[row.number - 1] = (
+                "" if blank else f"{row.actual_columns} cells for {len(self.names)} columns"
+            )
+            return "skip"
+
+        types = {str(at): values.NUMBER if field in floats else values.TEXT for field, at in places.items()}
         table = arrow_csv.read_csv(
-            pa.BufferReader(block),
+            pa.BufferReader(block or b"\n"),
             arrow_csv.ReadOptions(
                 use_threads=False,
                 block_size=len(block) + 1,
                 column_names=list(map(str, range(len(self.names)))),
             ),
-            arrow_csv.ParseOptions(delimiter=self.separator),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator, pad_short_rows=True, invalid_row_handler=set_aside
+            ),
             arrow_csv.ConvertOptions(
-                include_columns=list(types), column_types=types, null_values=BLANKS, strings_can_be_null=True
+                include_columns=list(types),
+                column_types=types,
+                null_values=values.BLANKS,
+                strings_can_be_null=True,
             ),
         )
-        if all(column.null_count for column in table.columns):  # rows of bare separators
-            table = table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
-        return Chunk({field: table[str(at)].combine_chunks() for field, at in places.items()}, len(table))
+        chunk = Chunk({field: table[str(at)].combine_chunks() for field, at in places.items()}, len(table))
+        return _tidied(chunk, long)
 
-    def _read_ragged(self, text: str, places: Mapping[str, int]) -> Chunk:
-        width = len(self.names)
-        rows: list[list[str | None]] = []
-        broken = {}
-        for cells in self._records(io.StringIO(text, newline="").readlines()):
-            if cells is None or "".join(cells[width:]).strip():
-                broken[len(rows)] = (
-                    "a quote is not closed" if cells is None else f"{len(cells)} cells for {width} columns"
-                )
-                rows.append([None] * len(places))
-            else:
-                row = [
-                    cells[at].strip(PADDING) or None if at < len(cells) else None for at in places.values()
-                ]
-                if any(row):
-                    rows.append(row)
-        columns = {field: pa.array([row[at] for row in rows], pa.string()) for at, field in enumerate(places)}
-        return Chunk(columns, len(rows), broken)
 
-    def _records(self, lines: list[str]) -> Iterator[list[str] | None]:
-        """Each record's cells. A quote that never closes costs its own line, which gives None."""
-        start = wasted = 0
-        while start < len(lines):
-            rest = map(lines.__getitem__, range(start, len(lines)))
-            reader = csv.reader(rest, delimiter=self.separator, skipinitialspace=True, strict=True)
-            done = 0
-            try:
-                for cells in reader:
-                    done = reader.line_num
-                    yield cells
-            except csv.Error:
-                if (wasted := wasted + reader.line_num - done) > 10 * len(lines):
-                    raise BadInput("the double quotes do not pair up") from None
-                yield None
-            start += done + 1
+def _tidied(chunk: Chunk, skipped: Mapping[int, str]) -> Chunk:
+    """Without its empty rows, and with a broken row in each place at which one was skipped for a reason."""
+    columns = chunk.columns.values()
+    if (
+        not skipped and sum(not column.null_count for column in columns) > 1
+    ):  # a line of spaces fills one cell
+        return chunk
+    filled = np.zeros(chunk.size, bool)
+    for column in columns:
+        filled |= values.mask((values.without(column, [""]) if values.is_text(column) else column).is_valid())
+    places = np.array(list(skipped), np.intp) - np.arange(len(skipped))
+    kept = np.insert(filled, places, list(map(bool, skipped.values())))
+    rows = np.insert(np.arange(chunk.size), places, -1)[kept]
+    broken = dict(zip(np.flatnonzero(rows < 0).tolist(), filter(None, skipped.values()), strict=True))
+    indices = pa.array(rows, mask=rows < 0)
+    return Chunk({name: column.take(indices) for name, column in chunk.columns.items()}, len(rows), broken)

@@ -2,27 +2,41 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from types import GenericAlias
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY, MAX_DEPTH, TOO_DEEP, count_lines, fathom
-from ridgewatch.ingest.text import decoded, unmarked
+from ridgewatch.ingest.text import decoded
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 DECODER = json.JSONDecoder(strict=False)
 GAP = re.compile(r"[\s,]*")
 LINE = re.compile(r"\S[^\r\n]*")
 ARRAY = re.compile(r"\s*\[\s*[{\]]")
+FIRST_KEY = re.compile(rb'\s*\[\s*(\{\s*"[^"]*")')
 PATIENCE = 1_000  # lines without one object, after which a body is not taken for NDJSON
 
 
 class Broken(NamedTuple):
     why: str
+
+
+class Source(Protocol[T]):
+    """Makes rows of one kind of JSON object."""
+
+    batch: int  # how many objects of a long file to gather at a time
+
+    def quickly(self, body: bytes) -> T | None:
+        """From a flawless array or NDJSON; None if the body is one for `gather`."""
+
+    def gather(self, items: Iterable[Any]) -> T:
+        """From decoded values of any kind, and Broken."""
 
 
 class Quick:
@@ -33,7 +47,7 @@ class Quick:
         self.array = msgspec.json.Decoder(GenericAlias(list, kind)).decode
 
     def read(self, body: bytes) -> list[Any] | None:
-        """None if the body has a flaw, and is one for `forgiving`."""
+        """None if the body has a flaw."""
         try:
             items: list[Any] = self.array(body) if body[:64].lstrip().startswith(b"[") else self.lines(body)
             fathom(body)
@@ -42,10 +56,13 @@ class Quick:
         return items
 
 
-def stream(blocks: Iterable[str]) -> Iterator[Any]:
-    """The values of concatenated JSON, and for a top-level array its items. Raises BadInput at a fault."""
+def stream(blocks: Iterable[str], lines: int = 0) -> Iterator[Any]:
+    """The values of concatenated JSON, and for a top-level array its items.
+
+    Raises BadInput at a fault, counting so many `lines` before the first block.
+    """
     blocks = iter(blocks)
-    text, at, lines, inside = "", 0, 0, False
+    text, at, inside = "", 0, False
     while True:
         at = GAP.match(text, at).end()  # type: ignore[union-attr]
         fault = None
@@ -97,16 +114,44 @@ def lines(text: str, *, certain: bool) -> Iterator[Any]:
         raise BadInput(fault)
 
 
-def forgiving(body: bytes, consume: Callable[[Iterator[Any]], T], *, certain: bool = False) -> T:
-    """Hands a body's values to `consume`; if the body has a fault, hands them over anew, line by line."""
-    text = decoded(b"".join(unmarked([body])))
+def read(body: bytes, source: Source[T], *, certain: bool = False) -> T:
+    """Any JSON. With a fault it is taken for NDJSON; if that is `certain`, no line spoils another."""
+    if (rows := source.quickly(body)) is not None:
+        return rows
+    text = "".join(decoded([body]))
     try:
-        return consume(stream([text]))
+        return source.gather(stream([text]))
     except BadInput as error:
         if error.status != 400 or (ARRAY.match(text) and not certain):
             raise
     count_lines(body)
-    return consume(lines(text, certain=certain))
+    return source.gather(lines(text, certain=certain))
+
+
+def read_long(blocks: Iterator[bytes], source: Source[T]) -> Iterator[T]:
+    """An array, or objects that are spread over lines, in blocks of UTF-8.
+
+    An array is cut into short ones where an object begins as the first did. A cut inside an item leaves no
+    valid JSON, so it cannot go unnoticed. From a flaw on, the items are read one at a time.
+    """
+    rest, passed = next(blocks), 0
+    if first := FIRST_KEY.match(rest):
+        seam = re.compile(rb"(?s:.*)\}\s*(,)\s*" + re.escape(first[1]))
+        for block in blocks:
+            cut = seam.match(rest)
+            if not cut or (rows := source.quickly(rest[: cut.start(1)] + b"]")) is None:
+                rest += block
+                break
+            yield rows
+            passed += rest.count(b"\n", 0, cut.start(1))
+            rest = b"[" + rest[cut.end(1) :] + block
+        else:
+            if (rows := source.quickly(rest)) is not None:
+                yield rows
+                return
+    items = stream(map(bytes.decode, chain([rest], blocks)), passed)
+    while part := list(islice(items, source.batch)):
+        yield source.gather(part)
 
 
 def why_not_object(item: Any) -> str:

@@ -7,15 +7,16 @@ import pyarrow as pa
 
 from ridgewatch.config import Monitor
 from ridgewatch.errors import listed
+from ridgewatch.ingest import documents
 from ridgewatch.ingest.delimited import Layout
 from ridgewatch.ingest.faults import BadInput, Receipt
 from ridgewatch.ingest.limits import MAX_EVENTS, count_lines, too_large, weigh
 from ridgewatch.ingest.names import match
 from ridgewatch.ingest.rows import Rows as Rows
 from ridgewatch.ingest.rows import Shape
-from ridgewatch.ingest.text import unmarked
+from ridgewatch.ingest.text import utf8
 from ridgewatch.ingest.validate import Validator
-from ridgewatch.ingest.verdicts import Chunk
+from ridgewatch.ingest.verdicts import Chunk, renumbered
 
 
 class Reader:
@@ -32,7 +33,7 @@ class Reader:
         rows = None if body.startswith((b"{", b"[")) else self._table(body)
         if rows is None:
             try:
-                rows = self.shape.decode(body)
+                rows = documents.read(body, self.shape)
             except BadInput as error:
                 if b"{" in body[:1_000] or body.startswith(b"["):
                     raise
@@ -45,7 +46,7 @@ class Reader:
         return rows
 
     def _table(self, body: bytes) -> Rows | None:
-        text = b"".join(unmarked([body]))
+        text = b"".join(utf8([body]))
         layout = None if text[:1_000].lstrip().startswith((b"{", b"[")) else Layout.find(text)
         if layout is None:
             return None
@@ -54,18 +55,17 @@ class Reader:
             return None
         count_lines(text)
         chunk = layout.read(text[layout.start :], places)
-        return Rows([], None, dict.fromkeys(layout.names), (chunk, self.validator.adapted(chunk)))
+        return Rows([], None, dict.fromkeys(layout.names), chunk, self.validator.adapted(chunk))
 
     def check(
         self, bodies: Sequence[Rows], now: float, *, asking: bool = False
     ) -> tuple[pa.Table, list[Receipt]]:
         """Validates bodies as one: their good rows in order, and a receipt for each."""
         batches, receipts = [], []
-        # A table has its own way of writing numbers and dates, and so a validation of its own.
-        for _, run in groupby(bodies, lambda rows: rows.table and object()):
+        for _, run in groupby(bodies, lambda rows: (rows.validator, rows.table and rows.table.types)):
             group = list(run)
-            chunk, validator = group[0].table or (self._chunk(group), self.validator)
-            batch, verdicts = validator.check(chunk, now, asking=asking)
+            validator = group[0].validator or self.validator
+            batch, verdicts = validator.check(self._chunk(group), now, asking=asking)
             batches.append(batch)
             stop = 0
             for rows in group:
@@ -74,13 +74,11 @@ class Reader:
         return pa.concat_tables(batches) if batches else self.validator.schema.empty_table(), receipts
 
     def _chunk(self, group: list[Rows]) -> Chunk:
-        broken, size = {}, 0
-        for rows in group:
-            if rows.broken:
-                broken.update({size + row: why for row, why in rows.broken.items()})
-            size += len(rows.events)
+        if tables := [rows.table for rows in group if rows.table]:
+            return Chunk.joined(tables)
         events = group[0].events if len(group) == 1 else list(chain.from_iterable(r.events for r in group))
-        return Chunk(self.shape.columns(events), size, broken)
+        broken = renumbered((len(rows.events), rows.broken) for rows in group)
+        return Chunk(self.shape.columns(events), len(events), broken)
 
     def questions(self, body: bytes, now: float) -> pa.Table:
         """Requests to predict for: they need no target, and one bad row refuses them all."""

@@ -1,7 +1,6 @@
 """Request logs on disk, each format behind one interface. The content tells the format, not the name."""
 
 import bz2
-import codecs
 import gzip
 import lzma
 import re
@@ -9,12 +8,12 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 
@@ -24,8 +23,11 @@ from ridgewatch.ingest.delimited import Layout
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import GZIP_MAGIC
 from ridgewatch.ingest.names import match
-from ridgewatch.ingest.rows import Rows, Shape
+from ridgewatch.ingest.repeats import Calls, Memory
+from ridgewatch.ingest.rows import Shape
 from ridgewatch.ingest.verdicts import Chunk
+
+T = TypeVar("T")
 
 BLOCK = 4 * 2**20  # bytes of text read at a time
 PARQUET_ROWS = 2**17
@@ -74,7 +76,7 @@ class Log:
             yield block
 
     def blocks(self) -> Iterator[bytes]:
-        return text.unmarked(self.raw(BLOCK))
+        return text.utf8(self.raw(BLOCK))
 
     def table(self, limit: int | None = None) -> pa.Table:
         """Every column, of about `limit` rows; as numbers where all its values are."""
@@ -129,13 +131,12 @@ class Json(Log):
     @cached_property
     def by_line(self) -> bool:
         head = next(self.blocks())[: 2**18].lstrip()
-        spread = re.match(rb"\{\s*[\r\n]", head) or documents.ARRAY.match(text.decoded(head[:1_000]))
-        return not spread
+        return not re.match(rb"\{\s*[\r\n]|\[\s*[{\]]", head)
 
     def items(self) -> Iterator[Any]:
         if not self.by_line:
-            return documents.stream(codecs.iterdecode(self.blocks(), "utf-8", text.WINDOWS))
-        lines = map(text.decoded, text.whole_lines(self.blocks()))
+            return documents.stream(map(bytes.decode, self.blocks()))
+        lines = map(bytes.decode, text.whole_lines(self.blocks()))
         return chain.from_iterable(documents.lines(block, certain=True) for block in lines)
 
     @cached_property
@@ -143,17 +144,14 @@ class Json(Log):
         found = chain.from_iterable(map(documents.paths, islice(self.items(), 5_000)))
         return list(dict.fromkeys(found))[:2_000]
 
-    def rows(self, shape: Shape, monitor: str) -> Iterator[Rows]:
+    def parts(self, source: documents.Source[T]) -> Iterator[T]:
         if self.by_line:
-            yield from (shape.decode(block, certain=True) for block in text.whole_lines(self.blocks()))
-        else:
-            items = self.items()
-            while rows := shape.gather(islice(items, 20_000)):
-                yield rows
+            return (documents.read(block, source, certain=True) for block in text.whole_lines(self.blocks()))
+        return documents.read_long(self.blocks(), source)
 
     def read(self, fields: Mapping[str, Role], monitor: str) -> Iterator[Chunk]:
         shape = Shape(fields)
-        for rows in self.rows(shape, monitor):
+        for rows in self.parts(shape):
             yield Chunk(shape.columns(rows.events), len(rows), rows.broken or {})
 
 
@@ -164,27 +162,18 @@ class Telemetry(Json):
     def names(self) -> list[str]:
         return []
 
-    def rows(self, shape: Shape, monitor: str) -> Iterator[Rows]:
+    def read(self, fields: Mapping[str, Role], monitor: str) -> Iterator[Chunk]:
         from ridgewatch.ingest import litellm, otlp
-        from ridgewatch.ingest.repeats import Memory
 
-        source = otlp if OTLP_START.match(next(self.blocks())) else litellm
+        parts: Iterable[list[Calls]] = ()
+        if OTLP_START.match(next(self.blocks())):
+            parts = self.parts(otlp.Exports(monitor, Shape(fields)))
+        elif monitor == "llm":
+            parts = ([calls] for calls in self.parts(litellm.Records(Shape(fields))))
         memory = Memory()
-        events: list[Any] = []
-        broken: dict[int, str] = {}
-        for item in self.items():
-            try:
-                found = source.convert(item, {monitor: shape})
-            except BadInput as error:
-                broken[len(events)] = item.why if isinstance(item, documents.Broken) else str(error)
-                events.append(shape.row())
-                continue
-            if monitor in found:
-                events += memory.admit(found[monitor])[0].events
-            if len(events) >= 20_000:
-                yield Rows(events, broken)
-                events, broken = [], {}
-        yield Rows(events, broken)
+        for calls in chain.from_iterable(parts):
+            if table := memory.admit(calls)[0].table:
+                yield table
 
 
 class Parquet(Log):
@@ -259,7 +248,7 @@ def _kind(head: bytes) -> type[Log]:
     for magic, kind in OTHER_FORMATS.items():
         if head.startswith(magic):
             raise BadInput(f"this is {kind}")
-    head = b"".join(text.unmarked([head]))
+    head = b"".join(text.utf8([head]))
     if OTLP_START.match(head):
         return Telemetry
     if JSON_START.match(head) or JSON_LINE.search(b"\n".join(head.splitlines()[:3])):

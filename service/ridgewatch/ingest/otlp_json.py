@@ -4,12 +4,15 @@ protobuf's own JSON parser is slow, and takes the hex ids for base64.
 """
 
 from base64 import b64decode
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
-NAMED = {"SPAN_KIND_SERVER": 2, "STATUS_CODE_ERROR": 2}
+from ridgewatch.ingest.spans import ERROR, SERVER, Attributes, Field, Form, Outline, Spans
 
 
 class Message(Struct, rename="camel", gc=False):
@@ -48,15 +51,6 @@ class Span(Message):
     attributes: list[KeyValue] | None = None
     status: Status | None = None
 
-    def tidy(self) -> None:
-        self.trace_id, self.span_id = _id(self.trace_id), _id(self.span_id)
-        self.parent_span_id = _id(self.parent_span_id)
-        self.kind = _enum(self.kind)
-        self.start_time_unix_nano = _time(self.start_time_unix_nano)
-        self.end_time_unix_nano = _time(self.end_time_unix_nano)
-        self.attributes = self.attributes or []
-        self.status = Status(_enum(self.status.code) if self.status else 0)
-
 
 class Scope(Message):
     name: str | None = ""
@@ -87,35 +81,57 @@ class Request(Message):
     def __post_init__(self) -> None:
         self.resource_spans = self.resource_spans or self.batches or []
 
-    def tidy(self) -> None:
-        """Gives every part protobuf's types and defaults. It is slow beside decoding, so count first."""
-        for group in self.resource_spans or ():
-            group.resource = Resource((group.resource and group.resource.attributes) or [])
-            group.scope_spans = group.scope_spans or []
-            for scope in group.scope_spans:
-                scope.scope, scope.spans = scope.scope or Scope(), scope.spans or []
-                for span in scope.spans:
-                    span.tidy()
+
+def read(requests: Sequence[Request], wanted: Mapping[str, int]) -> Spans:
+    groups = [group for request in requests for group in request.resource_spans or ()]
+    outline, form = Outline(groups), Form(_keys, _values)
+    spans = outline.spans
+    failures, servers = (ERROR, "STATUS_CODE_ERROR"), (SERVER, "SPAN_KIND_SERVER")
+    return Spans(
+        trace_ids=_ids([span.trace_id for span in spans]),
+        span_ids=_ids([span.span_id for span in spans]),
+        parent_ids=_ids([span.parent_span_id for span in spans]),
+        start=_times([span.start_time_unix_nano for span in spans]),
+        end=_times([span.end_time_unix_nano for span in spans]),
+        server=np.array([span.kind in servers for span in spans], bool),
+        error=np.array([span.status and span.status.code in failures for span in spans], bool),
+        attributes=Attributes([span.attributes or () for span in spans], form, wanted),
+        resources=Attributes(
+            [(group.resource and group.resource.attributes) or () for group in groups], form, wanted
+        ),
+        outline=outline,
+    )
 
 
-def plain(value: AnyValue | None) -> Any:
+def _keys(pairs: list[KeyValue]) -> list[str]:
+    return [pair.key for pair in pairs]
+
+
+def _values(pairs: list[KeyValue]) -> Field:
+    return Field.sparse([_plain(pair.value) for pair in pairs])
+
+
+def _plain(value: AnyValue | None) -> Any:
     if value is None:
         return None
     if value.string_value is not None:
         return value.string_value or None
     number = value.double_value if value.int_value is None else value.int_value
     if isinstance(number, str):
-        with suppress(ValueError):
+        try:
             return float(number) if value.int_value is None else int(number)
+        except ValueError:
+            return number
     if value.array_value:
-        return ",".join(
-            str(item.string_value) for item in value.array_value.values or () if item.string_value
-        )
+        texts = (item.string_value for item in value.array_value.values or ())
+        return ",".join(filter(None, texts)) or None
     return value.bool_value if number is None else number
 
 
-def _enum(value: int | str | None) -> int:
-    return NAMED.get(value, 0) if isinstance(value, str) else value or 0
+def _times(values: list[Any]) -> NDArray[np.uint64]:
+    with suppress(TypeError, ValueError, OverflowError):
+        return np.array(list(map(int, values)), np.uint64)
+    return np.array(list(map(_time, values)), np.uint64)
 
 
 def _time(value: float | str | None) -> int:
@@ -124,6 +140,12 @@ def _time(value: float | str | None) -> int:
         if 0 < (nanoseconds := int(value or 0)) < 2**64:
             return nanoseconds
     return 0
+
+
+def _ids(texts: list[Any]) -> list[bytes]:
+    with suppress(TypeError, ValueError):
+        return list(map(bytes.fromhex, texts))
+    return list(map(_id, texts))
 
 
 def _id(text: Any) -> bytes:

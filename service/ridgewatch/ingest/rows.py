@@ -10,8 +10,10 @@ from types import GenericAlias
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from msgspec.structs import astuple
+from numpy.typing import NDArray
 
 from ridgewatch.config import Role
 from ridgewatch.errors import loose
@@ -20,7 +22,7 @@ from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_EVENTS, too_large
 from ridgewatch.ingest.text import decoded
 from ridgewatch.ingest.validate import Validator
-from ridgewatch.ingest.values import NESTED
+from ridgewatch.ingest.values import NESTED, NUMBER, TEXT, Mask
 from ridgewatch.ingest.verdicts import Chunk
 
 TYPES: dict[Role, Any] = {
@@ -29,7 +31,7 @@ TYPES: dict[Role, Any] = {
     "feature": float | bool | str | None,
     "text": str | int | float | bool | None,
 }
-NUMBER, TEXT = pa.float64(), pa.string()
+LISTS: dict[Role, Any] = {role: GenericAlias(list, kind) for role, kind in TYPES.items()}
 HEAD = 4_096  # bytes of a body in which to look for keys in another letter case
 LOOSE = bytes(range(256)).lower().replace(b"-", b"_").replace(b" ", b"_")
 
@@ -40,21 +42,24 @@ class Rows(msgspec.Struct, gc=False):
     events: list[Any]
     broken: dict[int, str] | None = None  # these positions hold an empty event
     sample: bytes | dict[str, Any] | None = None  # shows what the sender's fields are called
-    table: tuple[Chunk, Validator] | None = None  # instead of `events`, for CSV
+    table: Chunk | None = None  # instead of `events`, for a source that gives columns
+    validator: Validator | None = None  # for a table with its own way of writing numbers and dates
 
     def __len__(self) -> int:
-        return self.table[0].size if self.table else len(self.events)
+        return self.table.size if self.table else len(self.events)
 
     def names(self) -> Iterable[str]:
         first: Any = self.sample
         if isinstance(first, bytes):
             with suppress(BadInput):
-                first = next(documents.stream([decoded(first[: 2**20])]), None)
+                first = next(documents.stream(decoded([first[: 2**20]])), None)
         return islice(documents.paths(first), 1_000)
 
 
 class Shape:
     """Reads these fields, and skips all others without building them."""
+
+    batch = 20_000
 
     def __init__(self, fields: Mapping[str, Role]) -> None:
         self.fields = dict(fields)
@@ -76,12 +81,11 @@ class Shape:
         self.loosely = {loose(name): name for name in fields}
         self.spellings = [(key := f'"{name}"'.encode(), key.translate(LOOSE)) for name in fields]
 
-    def decode(self, body: bytes, *, certain: bool = False) -> Rows:
-        """Any JSON of events. If it is `certain` to be NDJSON, no line spoils another."""
+    def quickly(self, body: bytes) -> Rows | None:
         events = self.quick.read(body) if self.fast else None
-        if events is not None and not (events and self._respelt(events[0], body[:HEAD])):
-            return Rows(events, None, body)
-        return documents.forgiving(body, self.gather, certain=certain)
+        if events is None or (events and self._respelt(events[0], body[:HEAD])):
+            return None
+        return Rows(events, None, body)
 
     def _respelt(self, event: Any, head: bytes) -> bool:
         """Whether a field that the first event lacks seems to be there in another spelling."""
@@ -92,7 +96,6 @@ class Shape:
         return False
 
     def gather(self, items: Iterable[Any]) -> Rows:
-        """Rows from decoded values of any kind."""
         events: list[Any] = []
         broken, sample, items = {}, None, iter(items)
         while part := list(islice(items, 1_000)):
@@ -138,6 +141,22 @@ class Shape:
             if column and (column[0] is not None or column.count(None) < len(column)):
                 columns[name] = _array(column, role)
         return columns
+
+
+def as_column(values: NDArray[Any], given: Mask, role: Role) -> pa.Array:
+    """The same column that `Shape.columns` would make of these values, of which one at least is given."""
+    gaps = ~given if np.count_nonzero(given) < len(given) else None
+    if values.dtype.kind in ("b" if role == "text" else "if"):
+        return pa.array(values if role == "text" else values.astype(float, copy=False), mask=gaps)
+    return column_of((values if gaps is None else np.where(gaps, None, values)).tolist(), role)  # type: ignore[call-overload]
+
+
+def column_of(values: list[Any], role: Role) -> pa.Array:
+    """The same for values of any type, with None for a gap."""
+    try:
+        return _array(msgspec.convert(values, LISTS[role]), role)
+    except (msgspec.ValidationError, UnicodeError, OverflowError):
+        return _array([_plain(value, role) for value in values], role)
 
 
 def _plain(value: Any, role: Role) -> Any:

@@ -3,40 +3,21 @@
 import codecs
 import json
 from collections.abc import Iterable, Iterator
-from encodings.cp1252 import decoding_table
 from itertools import chain
-from typing import Any
 
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
 
-MAX_STRAYS = 500_000  # bytes that are not UTF-8, in one body or block; each is slow to recode
-WINDOWS = "ridgewatch.windows"  # reads such a byte as a spreadsheet on Windows means it
 
-
-def _as_windows(error: Any) -> tuple[str, int]:
-    return codecs.charmap_decode(error.object[error.start : error.end], "replace", decoding_table)[
-        0
-    ], error.end
-
-
-codecs.register_error(WINDOWS, _as_windows)
-
-
-def unmarked(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Drops a byte-order mark, and recodes UTF-16 and UTF-32."""
+def decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+    """UTF-8, UTF-16 or UTF-32. Other bytes become U+FFFD, which validation rejects in text that is kept."""
     blocks = iter(blocks)
     first = next(blocks, b"")
-    encoding = json.detect_encoding(first)
-    if encoding.startswith("utf-8"):
-        return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
-    return map(str.encode, codecs.iterdecode(chain([first], blocks), encoding, "replace"))
+    return codecs.iterdecode(chain([first], blocks), json.detect_encoding(first), "replace")
 
 
-def decoded(data: bytes) -> str:
-    if not data.isascii() and len(data) - len(data.decode(errors="ignore").encode()) > MAX_STRAYS:
-        raise BadInput("this is not text in UTF-8")
-    return data.decode(errors=WINDOWS)
+def utf8(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    return map(str.encode, decoded(blocks))
 
 
 def whole_lines(blocks: Iterable[bytes], *, quoted: bool = False) -> Iterator[bytes]:

@@ -11,12 +11,13 @@ from ridgewatch.engine.batch import schema
 from ridgewatch.errors import listed
 from ridgewatch.ingest import times, values
 from ridgewatch.ingest.faults import BadInput
-from ridgewatch.ingest.limits import MAX_AHEAD, MAX_NUMBER, MAX_TEXT
+from ridgewatch.ingest.limits import LATEST_PLAN, MAX_AHEAD, MAX_NUMBER, MAX_TEXT
 from ridgewatch.ingest.values import Floats, Mask, Numbers
 from ridgewatch.ingest.verdicts import Chunk, Problem, Verdicts
 
 NUMBER_HELP = "is not a finite number"
 COMMA_HELP = "could have a decimal comma or a thousands comma; set `decimal: comma` or `decimal: point`"
+UTF8_HELP = "is not UTF-8; in a spreadsheet, save as CSV UTF-8"
 TIME_HELP = (
     "is not a time. Use ISO 8601 or an epoch time; for other counts set `time_unit`, and for dates such as "
     "01/02/2026 `date_order`. If the day has a column of its own, name that in `date`"
@@ -33,7 +34,10 @@ class Validator:
     def check(
         self, chunk: Chunk, now: float, *, dated: bool = False, asking: bool = False
     ) -> tuple[pa.Table, Verdicts]:
-        """The good rows, in order. If `dated`, each needs its own time; if `asking`, no target."""
+        """The good rows, in order. If `dated`, each needs its own time.
+
+        If `asking`, they are requests to predict for: they need no target, and may lie in the future.
+        """
         work = _Pass(self.monitor, chunk)
         columns = work.run(now, dated, asking)
         batch = pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
@@ -84,7 +88,7 @@ class _Pass:
             rows = np.zeros(self.size, bool)
             rows[list(broken)] = True
             self.reject(rows, Problem(None, "malformed", "they are not well-formed"))
-        out = {"time": pa.array(self.time(now, dated))}
+        out = {"time": pa.array(self.time(now, dated, LATEST_PLAN if asking else now + MAX_AHEAD))}
         failed = self.failure()
         if failed is not None:
             out["y:failure"] = pa.array(failed)
@@ -123,17 +127,17 @@ class _Pass:
         )
         return out
 
-    def time(self, now: float, dated: bool) -> Floats:
+    def time(self, now: float, dated: bool, latest: float) -> Floats:
         name, clock = self.monitor.timestamp, times.column_of(self.raw, self.monitor)
         found, missing = self.nothing if clock is None else times.seconds(clock, self.monitor)
         if missing is not None:
             if dated and name:
                 self.reject(missing, Problem(name, "missing", "is missing", (name,)))
             found = np.where(missing, now, found)
-        if not _within(found, 0, now + MAX_AHEAD):
+        if not _within(found, 0, latest):
             self.reject(~(np.isfinite(found) & (found >= 0)), Problem(name, "bad_time", TIME_HELP))
             ahead = "is over five minutes in the future; check the sender's clock, or set `timezone`"
-            self.reject(found > now + MAX_AHEAD, Problem(name, "future", ahead))
+            self.reject(found > latest, Problem(name, "future", ahead))
         return found
 
     def failure(self) -> Floats | None:
@@ -203,6 +207,9 @@ class _Pass:
             )
             self.reject(
                 values.mask(pc.match_substring(column, "\0")), Problem(name, "bad_value", "is not plain text")
+            )
+            self.reject(
+                values.mask(pc.match_substring(column, "\ufffd")), Problem(name, "bad_value", UTF8_HELP)
             )
             column = values.composed(values.without(column, values.BLANKS, values.PADDING))
         return column.fill_null(blank) if blank is not None and column.null_count else column

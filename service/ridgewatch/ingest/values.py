@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Places = NDArray[np.intp]
 Decimal = Literal["point", "comma"]
 
+NUMBER, TEXT = pa.float64(), pa.string()
 NESTED = "\0"  # stands for an object or array where one value belongs, so that its content goes no further
 SAMPLE = 20_000  # rows in which to look for a decimal mark
 BLANKS = ("", "-")
@@ -50,7 +52,7 @@ def matches(column: pa.Array, pattern: str) -> Mask:
 
 
 def is_text(column: pa.Array) -> bool:
-    return bool(column.type == pa.string())
+    return bool(column.type == TEXT)
 
 
 def offsets(column: pa.Array) -> NDArray[np.int32]:
@@ -60,7 +62,10 @@ def offsets(column: pa.Array) -> NDArray[np.int32]:
 
 def clipped(column: pa.Array, size: int) -> pa.Array:
     """Text over `size` bytes stays over it, but short, so that nothing later is slow on it."""
-    if not (is_text(column) and len(column) and (long := np.diff(offsets(column)) > size).any()):
+    if not is_text(column) or column.get_total_buffer_size() <= size:
+        return column
+    ends = offsets(column)
+    if not np.count_nonzero(long := ends[1:] - ends[:-1] > size):
         return column
     return pc.if_else(
         long, pc.binary_join_element_wise(pc.utf8_slice_codeunits(column, 0, size), "…", ""), column
