@@ -114,6 +114,7 @@ def logistic(data: Data, alpha: float, standardize: bool, may_factor: bool) -> t
     l2 = alpha * Z.penalty_units(standardize) ** 2
     b, level = np.zeros(len(l2)), log_odds(data)
     steps = _NewtonSteps(Z, l2, centre, may_factor)
+    rounding = 1e-13 * np.linalg.norm(data.w) * len(b) ** 0.5
     eta, reach = np.full(data.n, level), 1.0
     for _ in range(200):
         residuals, w = map(data.weighted, bernoulli(eta, data.y))
@@ -126,7 +127,10 @@ def logistic(data: Data, alpha: float, standardize: bool, may_factor: bool) -> t
         move += rise
         share = damped(data, eta, move, l2, b, step)
         b, level, eta = b + share * step, level + share * rise, eta + share * move
-        if (reach := float(np.abs(move).max())) < 1e-5:
+        # A small step is no proof by itself: the 1% of the pull left unsolved may act on nearly separated
+        # rows, which only the penalty holds back.
+        balanced = np.linalg.norm(pull) <= 1e-3 * np.linalg.norm(l2 * b) + rounding
+        if (reach := float(np.abs(move).max())) < 1e-5 and balanced:
             return Z.theta(level, b), eta
     if not may_factor:
         raise ConvergenceError(STALLED)

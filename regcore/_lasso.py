@@ -19,6 +19,7 @@ from ._linear import from_root
 from ._penalised import Path, PenalisedFit
 from ._ridge import ridge_coefficients
 from ._root import Root
+from ._spectrum import svd
 from ._types import Array
 from ._validation import fold_rows
 
@@ -68,7 +69,7 @@ def _fit(
     if l1_ratio == 1:
         df = float(np.linalg.matrix_rank(selected / lengths, tol=1e-7)) if len(lengths) else 0.0
     else:
-        values = np.linalg.svd(selected, compute_uv=False) ** 2
+        values = svd(selected)[1] ** 2
         df = float(np.sum(values / (values + alpha * root.weight * (1 - l1_ratio))))
     return PenalisedFit(
         model=_name(l1_ratio),

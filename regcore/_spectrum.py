@@ -10,6 +10,7 @@ import numpy as np
 
 from ._basis import projections
 from ._data import Data
+from ._errors import ConvergenceError
 from ._root import GRAM_LIMIT, Root
 from ._types import Array
 
@@ -18,9 +19,29 @@ if TYPE_CHECKING:
 
 # A share of a row this small outside the columns' span is rounding error.
 _SPANNED = 1e-9
+# The usual SVD loses a digit for each factor of ten between the lengths of the columns.
+_UNLIKE = 1e4
 
 
-def _svd(Z: Array) -> tuple[Array, Array, Array]:
+def _graded(Z: Array) -> bool:
+    """Whether the columns' lengths are too unlike for the usual SVD."""
+    squares = np.vecdot(Z.T, Z.T)
+    return bool(squares.max(initial=0.0) > _UNLIKE**2 * squares.min(initial=np.inf, where=squares > 0))
+
+
+def _jacobi_svd(Z: Array) -> tuple[Array, Array, Array]:
+    """A slower thin SVD, whose accuracy does not depend on the scales of the columns."""
+    from scipy.linalg.lapack import dgejsv
+
+    tall = len(Z) >= Z.shape[1]
+    s, U, V, work, _, failed = dgejsv(Z if tall else Z.T, joba=2)  # 2: rows and columns may be badly scaled
+    if failed:
+        raise ConvergenceError("the columns' scales are too unlike for ridge; standardise them")
+    s = s * (work[0] / work[1])
+    return (U, s, V.T) if tall else (V, s, U.T)
+
+
+def svd(Z: Array) -> tuple[Array, Array, Array]:
     """The thin SVD, from the smaller of ZᵀZ and ZZᵀ where conditioning allows that several-fold saving."""
     if min(Z.shape) > 30:
         short = Z if len(Z) <= Z.shape[1] else Z.T
@@ -29,6 +50,8 @@ def _svd(Z: Array) -> tuple[Array, Array, Array]:
             s = np.sqrt(values)
             other = (vectors / s).T @ short
             return (vectors, s, other) if short is Z else (other.T, s, vectors.T)
+    if _graded(Z):
+        return _jacobi_svd(Z)
     U, s, Vt = np.linalg.svd(Z, full_matrices=False)
     return U, s, Vt
 
@@ -55,9 +78,12 @@ class Spectrum:
         """Decompose a root."""
         scales = root.scales(standardize)
         Z, y = root.standardised(scales)
-        U, s, Vt = _svd(Z)
+        U, s, Vt = svd(Z)
         real = s > np.abs(Vt) @ (root.noise[1:-1] / scales)
         slopes = (Vt[real] / scales).T / s[real]
+        if len(Z) < Z.shape[1] and _graded(Z):
+            # Rounding in a wide V is magnified by the longest columns, so make the axes come out as U again.
+            slopes = slopes @ np.linalg.inv(U[:, real].T @ (Z @ (Vt[real].T / s[real])))
         T = np.vstack([-root.means[1:-1] @ slopes * root.terms.intercept, slopes])
         values, effects = s[real] ** 2, y @ U[:, real]
         if root.terms.intercept:

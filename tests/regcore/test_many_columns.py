@@ -150,3 +150,13 @@ def test_penalised_logistic_on_strongly_correlated_columns(rng):
     theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
     fit = regcore.logistic(X, y, 1.0, standardize=False)
     assert_allclose(fit.coef, np.append(theirs.intercept_, theirs.coef_), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_logistic_does_not_stop_while_separated_rows_still_move(seed):
+    """Two equal rows of opposite outcomes hold nearly all the curvature, and settle long before the rest."""
+    rng = np.random.default_rng(seed)
+    X, y = (rng.normal(size=(20, 400)) + 3 * rng.normal(size=(20, 1))) * 1e3, np.arange(20) % 2
+    X[1] = X[0]
+    fit = regcore.logistic(X, y, 0.03, intercept=False, standardize=False)
+    assert_allclose(fit.residuals @ X, 0.03 * fit.coef, rtol=0, atol=1e-4 * np.abs(0.03 * fit.coef).max())

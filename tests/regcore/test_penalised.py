@@ -179,3 +179,18 @@ def test_the_gradient_solver_agrees_with_the_direct_one(wide_sparse, intercept):
         direct = model(X[:, used].toarray(), y, alpha, weights=w, intercept=intercept)
         assert_allclose(fit.fitted, direct.fitted, atol=1e-6)
         assert fit.r2 == pytest.approx(direct.r2)
+
+
+@pytest.mark.parametrize("shape", [(200, 6), (2000, 60), (30, 60)])
+@pytest.mark.parametrize("decades", [5, 9, 12, 16])
+def test_unstandardised_ridge_on_columns_of_very_unlike_scales(rng, shape, decades):
+    n, p = shape
+    Z, scales = rng.normal(size=shape), 10.0 ** (decades * (np.arange(p) % 5 == 3))
+    y = Z[:, :5].sum(axis=1) + rng.normal(size=n)
+    expected = np.linalg.solve(Z.T @ Z + np.diag(3 / scales**2), y @ Z)
+    fit = regcore.ridge(Z * scales, y, 3, intercept=False, standardize=False)
+    assert_allclose(fit.coef * scales, expected, rtol=0, atol=1e-10)
+    df = np.linalg.solve(Z.T @ Z + np.diag(3 / scales**2), Z.T @ Z).trace()
+    net = regcore.elastic_net(Z * scales, y, 3 / n, 0.0, intercept=False, standardize=False)
+    assert_allclose([fit.df_model, net.df_model], df)
+    assert_allclose(net.coef * scales, expected, rtol=0, atol=1e-9)
