@@ -216,6 +216,27 @@ def test_predictions_follow_the_fit_of_each_row(daemon):
     assert unknown == {"segment": {"model": "unknown"}, "targets": {}}
     assert not far["targets"]["latency"]["in_range"]
 
+    body = [usual | {"timestamp": now + 7 * 86_400}, usual | {"cached_tokens": -1}]
+    planned, negative = (
+        daemon.http.post("/v1/predict/llm", json=body).raise_for_status().json()["predictions"]
+    )
+    assert planned["targets"]["latency"]["expected"] == pytest.approx(4.45, rel=0.05)
+    assert "cached_tokens" in negative["targets"]["latency"]["reason"]
+
+
+def test_a_forgotten_fit_is_only_history(daemon):
+    now, segment = time.time(), segment_id({"model": "forgotten0"})
+    daemon.send("llm", load.events(1_000, now - 3 * 3_600, now, prefix="forgotten"))
+
+    def fitted(path="/v1/fits"):
+        return {fit["target"] for fit in daemon.get(path, segment=segment)["fits"]}
+
+    every = wait_for(fitted)
+    assert daemon.cli("restore", "llm", "forgotten0", "--relearn", "--target", "cost").returncode == 0
+    assert fitted() == every - {"cost"} != every
+    assert daemon.cli("restore", "llm", "forgotten0", "--relearn").returncode == 0
+    assert (fitted(), fitted(f"/v1/segments/llm/{segment}/fits")) == (set(), every)
+
 
 def test_history_that_breaks_the_engines_promises_is_refused(daemon, grown):
     with Remote(daemon.url) as remote:
