@@ -6,6 +6,7 @@ import math
 import struct
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,13 +41,11 @@ def _triangle(size: int) -> tuple[Index, Index, Index]:
     return rows, columns, position
 
 
-def _stacked(X: Array, y: Array) -> Array:
-    """A new (p + 2, n) array of ones, the features and the response."""
-    stack = np.empty((X.shape[1] + 2, len(y)))
-    stack[0] = 1.0
-    stack[1:-1] = X.T
-    stack[-1] = y
-    return stack
+@cache
+def _sum_cells(size: int) -> Index:
+    """The upper triangle's flat positions, and a spare one that makes room for the number of rows."""
+    rows, columns, _ = _triangle(size)
+    return np.append(rows * size + columns, 0)
 
 
 def group_sums(X: Array, y: Array, weights: Array, starts: ArrayLike, origin: Array) -> Array:
@@ -56,29 +55,32 @@ def group_sums(X: Array, y: Array, weights: Array, starts: ArrayLike, origin: Ar
     subtracted first and should lie near the data. Rows of weight 0 are ignored, whatever they hold. Any
     sum of output rows goes to `Moments.from_sums`. An output row is the upper triangle of the weighted
     cross-products of [1, X, y], so it starts with the total weight, followed by the number of rows.
+
+    For several responses at once, `y`, `weights`, `origin` and the output have one more axis, in front.
     """
-    first = np.asarray(starts, dtype=np.intp)
-    stack = _stacked(X, y)
-    stack[1:] -= origin[:, None]
-    size, n = stack.shape
-    rows, columns, _ = _triangle(size)
-    if np.count_nonzero(weights) < n:
-        stack[:, weights == 0] = 0.0
-    weighted = stack * weights
-    sums = np.empty((len(first), len(rows) + 1))
-    sums[:, -1] = np.add.reduceat(stack[0], first)
+    first, responses, n, size = np.asarray(starts, dtype=np.intp), y.shape[:-1], len(X), X.shape[1] + 2
+    stack, cells = np.empty((*responses, size, n)), _sum_cells(size)
+    stack[..., 0, :] = 1.0
+    np.subtract(X.T, origin[..., :-1, None], out=stack[..., 1:-1, :])
+    np.subtract(y, origin[..., -1:], out=stack[..., -1, :])
+    if np.count_nonzero(weights) < weights.size:
+        stack.mT[weights == 0] = 0.0
+    weighted = stack * weights[..., None, :]
+    if first.tolist() == [0]:
+        sums = (weighted @ stack.mT).reshape(*responses, 1, -1).take(cells, axis=-1)
     # One matrix product costs about as much as 1,500 products of single numbers.
-    if len(first) <= 4 or n * len(rows) > 1500 * len(first):
-        grams = np.empty((len(first), size, size))
-        bounds = [*first.tolist(), n]
-        for gram, a, b in zip(grams, bounds, bounds[1:], strict=False):
-            np.matmul(weighted[:, a:b], stack[:, a:b].T, out=gram)
-        sums[:, :-1] = grams[:, rows, columns]
+    elif len(first) <= 4 or y.size * len(cells) > 1500 * len(first):
+        grams, across = np.empty((len(first), *responses, size, size)), stack.mT
+        for gram, (a, b) in zip(grams, pairwise([*first.tolist(), n]), strict=True):
+            np.matmul(weighted[..., a:b], across[..., a:b, :], out=gram)
+        sums = grams.reshape(*grams.shape[:-2], -1).swapaxes(0, -2).take(cells, axis=-1)
     else:
-        at = 0
+        sums, at = np.empty((*responses, len(first), len(cells))), 0
         for i in range(size):
-            sums[:, at : at + size - i] = np.add.reduceat(stack[i:] * weighted[i], first, axis=1).T
+            products = stack[..., i:, :] * weighted[..., i, None, :]
+            np.add.reduceat(products, first, axis=-1, out=sums.mT[..., at : at + size - i, :])
             at += size - i
+    np.add.reduceat(stack[..., 0, :], first, axis=-1, out=sums[..., -1])
     return sums
 
 
@@ -135,7 +137,8 @@ class Moments:
                 for at in range(0, len(y), size)
             )
             return sum(parts, cls.empty(X.shape[1]))
-        stack, total = _stacked(X, y)[1:], float(w.sum())
+        stack, total = np.empty((X.shape[1] + 1, len(y))), float(w.sum())
+        stack[:-1], stack[-1] = X.T, y
         if count < len(w):
             stack, w = stack.compress(w > 0, axis=1), w[w > 0]
         if not (math.isfinite(total) and np.isfinite(stack).all()):

@@ -83,6 +83,18 @@ def test_group_sums(rng, p, step):
     assert_allclose(sums[-1, 0], w[np.arange(0, 600, step)[-1] :].sum())
 
 
+@pytest.mark.parametrize("step", [2, 100, 600])
+def test_group_sums_of_several_responses(rng, step):
+    X, y, w = rng.normal(5, size=(600, 3)), rng.normal(size=(2, 600)), rng.integers(3, size=(2, 600)) / 2
+    y[w == 0], origin = np.nan, rng.normal(4, size=(2, 4))
+    sums = regcore.group_sums(X, y, w, np.arange(0, 600, step), origin)
+    assert sums.shape == (2, 600 // step, 16)
+    for k, group in np.ndindex(sums.shape[:2]):
+        at = (np.arange(600) // step == group) & (w[k] > 0)
+        B = np.column_stack([np.ones(at.sum()), np.column_stack([X, y[k]])[at] - origin[k]])
+        assert_allclose(sums[k, group], [*(B.T * w[k, at] @ B)[np.triu_indices(5)], at.sum()], atol=1e-9)
+
+
 @pytest.mark.parametrize("value", [0.0, 0.3, 1.7e9])
 def test_a_constant_column_stays_constant_through_sums(rng, value):
     m = Moments.empty(1)
