@@ -4,11 +4,13 @@ ARG BASE=docker.io/library/python:3.11-slim-bookworm
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 COPY . /src
+# Arrow loads its Flight and cloud storage libraries only if they are there, and ridgewatch uses none.
 RUN python3 -m venv /opt/ridgewatch \
  && /opt/ridgewatch/bin/pip install --only-binary :all: --constraint /src/constraints.txt /src \
  && /opt/ridgewatch/bin/pip uninstall --yes pip setuptools \
  && cd /opt/ridgewatch/lib/python3*/site-packages \
- && find pandas pyarrow scipy -type d \( -name tests -o -name include \) -prune -exec rm -r {} +
+ && find pandas pyarrow scipy -type d \( -name tests -o -name include \) -prune -exec rm -r {} + \
+ && rm -f pyarrow/*flight* pyarrow/*s3* pyarrow/*gcs* pyarrow/*azure*
 
 FROM ${BASE}
 COPY --from=build /opt/ridgewatch /opt/ridgewatch

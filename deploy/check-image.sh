@@ -47,7 +47,10 @@ ask --json '{"model": "m", "input_tokens": 9, "output_tokens": 9, "latency_s": 1
     "http://127.0.0.1:$port/v1/events/llm" | grep -q '"accepted": *1'
 for page in / /static/style.css /metrics; do ask --output /dev/null "http://127.0.0.1:$port$page"; done
 "${probe[@]}"
-inside python -c 'import formulaic, pandas, psycopg, pyarrow.parquet, scipy.stats' # which the build prunes
+# The build prunes Arrow, pandas and SciPy.
+inside python -c 'import formulaic, psycopg, pandas, scipy.stats; pandas.DataFrame({"timestamp": range(10**9, 10**9 + 99),
+    "model": "m", "input_tokens": 9, "output_tokens": 9, "latency_s": 1}).to_parquet("log.parquet")'
+inside ridgewatch replay --json log.parquet | grep -q '^{"events":99,'
 
 asked=$(date +%s%3N)
 kill -TERM "$daemon"
