@@ -96,8 +96,8 @@ def test_an_uneventful_minute_neither_reads_nor_writes_knowledge():
         run.engine.tick(START + at * HOUR + 66)
         out = run.drain()
         assert out.reports[0].state == "watching"
-        known = [key for key in out.state if key.endswith(storage.KNOWN)]
-        assert bool(out.fits) == bool(known) == bool(run.recalled)
+        known = [key for key in out.state if key.endswith("/known")]
+        assert bool(out.fits) == bool(known) == any(key.endswith("/known") for key in run.recalled)
 
 
 def test_a_silent_segment_asks_for_its_knowledge_once():

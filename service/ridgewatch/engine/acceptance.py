@@ -86,16 +86,16 @@ def relearn(segment: Segment, context: Context, target: int | None, at: float) -
         if known.territory:
             _remember(segment, context, target, at)
             known.learners[target] = known.learners[target].restarted(
-                known.subject(plan, target), segment.recent[:0], at
+                known.subject(plan, target), segment.pending.recent[:0], at
             )
         _start_over(segment, context, target, segment.settled)
         return
-    segment.knowledge = Knowledge.empty(plan, segment.recent)
+    segment.knowledge = Knowledge.empty(plan, segment.pending.recent)
     segment.known.learners = [
         replace(new, version=old.version)
         for new, old in zip(segment.known.learners, known.learners, strict=True)
     ]
-    segment.buckets, segment.recent = no_buckets(plan), segment.recent[:0]
+    segment.buckets, segment.pending.recent = no_buckets(plan), segment.pending.recent[:0]
     segment.slots, segment.gains, segment.references = [], {}, [None] * plan.amounts
     segment.learned = segment.born = segment.settled
 
@@ -108,7 +108,10 @@ def adopt(segment: Segment, context: Context, alarm: Alarm, row: int, at: float,
     onset = min(int(buckets.start.searchsorted(max(alarm.onset, alarm.since))) + 1, len(buckets) - 1)
     start = max(latest, int(buckets.start[onset]) if alarm.onset >= buckets.start[0] else alarm.onset)
     rarity = segment.rarity[channel] if channel < len(plan.targets) else 1.0
-    rows, own = samples.between(segment.recent, start, row, row, rarity), buckets[buckets.start >= start]
+    rows, own = (
+        samples.between(segment.pending.recent, start, row, row, rarity),
+        buckets[buckets.start >= start],
+    )
     means = own.score.sum(axis=1) / np.maximum(own.weight.sum(axis=1), TINY)
     alarm.close(row)
     _remember(segment, context, channel, at)

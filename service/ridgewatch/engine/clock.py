@@ -151,7 +151,7 @@ def _forget_names(segment: Segment) -> None:
     if len(segment.names) > MAX_NAMES:
         kept = [
             segment.known.sample.rows.levels,
-            segment.recent.levels,
+            segment.pending.recent.levels,
             segment.open.levels,
             segment.open.slices,
         ]

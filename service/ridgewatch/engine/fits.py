@@ -52,6 +52,6 @@ def published(segment: Segment, context: Context) -> Iterator[None]:
     known = segment.known
     for t, (old, new) in enumerate(zip(before, known.learners, strict=True)):
         if not (new.model and territory and known.territory and territory.levels == known.territory.levels):
-            segment.held.pop(t, None)
+            segment.pending.held.pop(t, None)
         if new.version != old.version and (fit := record(plan, segment, t)):
             context.fits.append(fit)

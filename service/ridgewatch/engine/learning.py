@@ -66,9 +66,10 @@ def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson 
     if last <= first:
         return None
     sums: list[Array | None] = [None] * len(plan.targets)
-    for t, held in list(segment.held.items()):
+    pending = segment.pending
+    for t, held in list(pending.held.items()):
         aligned = np.concatenate([np.zeros((len(buckets), held.shape[1])), held])[-len(buckets) :]
-        sums[t], segment.held[t] = aligned[first:last], aligned[last:].copy()
+        sums[t], pending.held[t] = aligned[first:last], aligned[last:].copy()
     buckets = buckets[first:last]
     since, segment.learned = segment.learned, int(buckets.stop[-1])
 
@@ -86,7 +87,7 @@ def _release(segment: Segment, context: Context, row: int, at: float) -> Lesson 
 
     def sample(wanted: Array, target: int | None) -> Rows:
         rarity = 1.0 if target is None else segment.rarity[target]
-        rows = samples.between(segment.recent, since, segment.learned, row, rarity)
+        rows = samples.between(pending.recent, since, segment.learned, row, rarity)
         kept = wanted[buckets.stop.searchsorted(rows.seq, "right")]
         return rows[kept if target is None else kept & (rows.y[target] >= 0)]
 
@@ -112,10 +113,10 @@ def _prune(segment: Segment, context: Context, row: int, at: float) -> None:
         max(int(min(longest, buckets.start.searchsorted(segment.learned))) - 1, 0) :
     ].copy()
     firing = [alarm.onset for alarm in segment.alarms.values() if alarm.incident]
-    recent = samples.thinned(segment.recent, row, segment.rarity)
+    recent = samples.thinned(segment.pending.recent, row, segment.rarity)
     segment.rarity = samples.rarity(segment.known.sample.rows)
     needed = min([segment.learned, *firing, *recent.seq[-SPARE_ROWS:][:1].tolist()])
-    segment.recent = recent[recent.seq >= min([max(int(buckets.start[0]), needed), *firing])]
+    segment.pending.recent = recent[recent.seq >= min([max(int(buckets.start[0]), needed), *firing])]
     for alarm in segment.alarms.values():
         alarm.spans = [span for span in alarm.spans if span[1] > segment.learned]
     known = segment.known

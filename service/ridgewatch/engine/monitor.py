@@ -15,11 +15,11 @@ from ridgewatch.engine.batch import check
 from ridgewatch.engine.census import Census
 from ridgewatch.engine.journal import Journal
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.roster import Key, Ledger, Recall, Roster
+from ridgewatch.engine.roster import Key, Ledger, Roster
 from ridgewatch.engine.rows import Names, Rows
-from ridgewatch.engine.segment import Context, Segment
+from ridgewatch.engine.segment import KNOWN, PENDING, Context, Segment
 from ridgewatch.engine.state import DAY, MINUTE, clone, decode, encode
-from ridgewatch.engine.storage import HISTORY, KNOWN, SEGMENT
+from ridgewatch.engine.storage import HISTORY, SEGMENT, Recall
 from ridgewatch.records import (
     Accept,
     Backfill,
@@ -72,7 +72,7 @@ class Engine:
         for name in state:
             if name.startswith(journal.PREFIX):
                 entries[int(name.removeprefix(journal.PREFIX))] = state[name]
-            elif name.startswith((SEGMENT, HISTORY)) and not name.endswith(KNOWN):
+            elif name.startswith((SEGMENT, HISTORY)) and not name.endswith((KNOWN, PENDING)):
                 self._load(name, state)
         self._journal = Journal(entries, self._ledger.evaluated)
         self._oldest = min((reading.earliest(table) for _, table in self._journal.queue), default=np.inf)

@@ -25,7 +25,7 @@ from ridgewatch.records import (
 SHOWN_WINDOW = 1  # ten minutes, unless another window is the one that pages
 PREFERRED = SHOWN_WINDOW, 2, 0, 3, 4, 5
 LEAST_RATE = 1e-4  # of expected failures, as a divisor
-LATELY = 100  # rows
+LATELY, FEW = 100, 30  # rows; fewer are not enough to spare a look into the store
 PLOTTED_ROWS = 300
 HISTORY = 7 * DAY
 
@@ -114,8 +114,8 @@ def _target(segment: Segment, context: Context, t: int, latest: _Latest) -> Targ
 
 def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
     """Why a fitted target's latest requests give no verdict; `partial` if some window still has one."""
-    lately, territory = segment.recent[-LATELY:], segment.yardstick.territory
-    name = context.plan.targets[t]
+    pending = segment.latest if len(segment.latest.recent) >= FEW else segment.pending
+    lately, territory, name = pending.recent[-LATELY:], segment.yardstick.territory, context.plan.targets[t]
     assert territory
     if not (lately.y[t] >= 0).any():
         return "no_data", f"successful requests that have a {name}; the latest have none"
@@ -125,9 +125,8 @@ def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tup
 
 
 def _needs(segment: Segment, context: Context, t: int) -> tuple[State, str]:
-    plan, yardstick, recent = context.plan, segment.yardstick, segment.recent
-    waiting = recent.y[t, recent.seq.searchsorted(max(segment.learned, segment.judged_from[t])) :]
-    have = yardstick.sampled[t] + np.count_nonzero(waiting >= 0) + np.count_nonzero(segment.open.y[t] >= 0)
+    plan, yardstick = context.plan, segment.yardstick
+    have = segment.unfitted[t] + int(np.count_nonzero(segment.open.y[t] >= 0))
     what = "that cost something" if plan.units[t] == "usd" else f"that have a {plan.targets[t]}"
     if not have and not yardstick.versions[t]:
         return "no_data", f"successful requests {what}; none so far"
@@ -136,7 +135,7 @@ def _needs(segment: Segment, context: Context, t: int) -> tuple[State, str]:
             return "learning", f"requests from after {mark.until:%F %R} UTC, when the load test ends"
     missing = rows_needed(plan, yardstick.territory) + 5 - have
     if missing > 0:
-        return "learning", f"{missing} more request{'s' * int(missing > 1)}"
+        return "learning", f"{missing} more request{'s' * (missing > 1)}"
     if yardstick.territory:
         return "learning", "its next refit, which comes with further requests"
     return "learning", "more successful requests"
@@ -168,7 +167,7 @@ def _detail(segment: Segment, context: Context, t: int) -> TargetDetail:
         diary = diary[(diary.weight[t] > 0) & (diary.at > segment.newest - HISTORY)]
         drift = np.expm1(diary.level[t] - learner.lift - known.subject(plan, t).cycle(diary.at))
         shown.history = list(zip(diary.at.tolist(), drift.tolist(), strict=True))
-        rows, _, expected = explanation.judged(plan, segment, t, segment.recent[-PLOTTED_ROWS:])
+        rows, _, expected = explanation.judged(plan, segment, t, segment.pending.recent[-PLOTTED_ROWS:])
         shown.expected = baseline.mean(expected).tolist()
         shown.residuals = np.log((rows.y[t] + baseline.pad) / expected).tolist()
         shown.features = dict(zip(plan.numbers, rows.x.tolist(), strict=True))

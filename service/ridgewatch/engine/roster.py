@@ -1,18 +1,17 @@
 """A monitor's segments: which are admitted, which leave, and which are due to be stored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import MsgspecError, Struct
 
-from ridgewatch.engine import state, storage
+from ridgewatch.engine import storage
 from ridgewatch.engine.census import Census
-from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import MINUTE
-from ridgewatch.engine.storage import ARCHIVE, KNOWN, SEGMENT, Stored
+from ridgewatch.engine.storage import ARCHIVE, SEGMENT, Recall
 from ridgewatch.errors import Unavailable
 from ridgewatch.records import Fault, Incident, Mark, Output, SegmentReport, segment_id
 
@@ -20,7 +19,6 @@ NEWCOMER_IDLE = 10 * MINUTE  # after this long, a segment without a fit may give
 STORED_A_MINUTE, LEAST_STORED = 0.1, 16  # of the uneventful segments
 
 Key = tuple[str, ...]  # a segment's `by` values
-Recall = Callable[[str], bytes | None]
 
 
 class Ledger(Struct):
@@ -63,10 +61,10 @@ class Roster:
         return Context(self.plan, segment.yardstick.alerts, marks, self.ledger.census.fleet)
 
     def read(self, name: str, fetch: Recall) -> Segment | None:
-        if not (data := fetch(name)):
+        if not (stored := storage.fetched(name, fetch)):
             return None
         try:
-            return storage.read(self.plan, Stored(data, fetch(name + KNOWN) or b""))
+            return storage.read(self.plan, stored)
         except (MsgspecError, ValueError) as error:
             self.out.faults.append(Fault({"state": name}, f"its stored state does not load: {error}"))
             self.out.state |= storage.erased(name)
@@ -75,22 +73,15 @@ class Roster:
     def recalled(self, key: Key) -> Segment | None:
         """Brings a retired segment back."""
         name = self.name(ARCHIVE, key)
-        if not (segment := self.read(name, self._fetch)):
+        fetch = self._recall if self._recall and name not in self.out.state else self.out.state.get
+        if not (segment := self.read(name, fetch)):
             return None
         self.out.state |= storage.erased(name)
         return self.enter(key, segment)
 
-    def _fetch(self, name: str) -> bytes | None:
-        if name in self.out.state:
-            return self.out.state[name]
-        return self._recall(name) if self._recall else None
-
     def shelve(self, key: Key) -> None:
-        """Lets go of a segment's knowledge, which must be stored, until it is next asked for."""
-        if recall := self._recall:
-            segment, name = self.segments[key], self.name(SEGMENT, key) + KNOWN
-            segment.knowledge = None
-            segment.recall = lambda: state.decode(recall(name) or b"", Knowledge)
+        if self._recall:
+            storage.shelve(self.name(SEGMENT, key), self.segments[key], self._recall)
 
     def admit(self, key: Key, rows: Rows) -> Segment:
         return self.recalled(key) or self.enter(key, Segment.of(self.plan, self.fields(key), rows))
@@ -156,11 +147,11 @@ class Roster:
         waiting = sorted(self.unsaved, key=self.unsaved.__getitem__) if turn or everything else []
         due, self.urgent = self.urgent.union(waiting if everything else waiting[:share]), set()
         for key, segment in self.segments.items():
-            if segment.revised or key in due:
-                self.out.state |= storage.written(self.name(SEGMENT, key), segment, whole=segment.revised)
+            if segment.revised or segment.earlier or key in due:
+                self.out.state |= storage.written(self.name(SEGMENT, key), segment, whole=False)
                 self.unsaved.pop(key, None)
                 segment.revised = False
-            if segment.knowledge:
+            if segment.knowledge or segment.earlier:
                 self.shelve(key)
 
     def drain(self) -> Output:

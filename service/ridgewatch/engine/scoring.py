@@ -125,9 +125,7 @@ class _Scorer:
         scored.buckets.totals[targets] = totals
 
         weights = trust * present * proportional.weights(y, line, amounts.scale)
-        held = [
-            regcore.group_sums(X.T, y[i], weights[i], self.starts, amounts.origins[i]) for i in range(len(y))
-        ]
+        held = regcore.group_sums(X.T, y, weights, self.starts, amounts.origins)
         for i, t in enumerate(targets.tolist()):
             scored.held[t], scored.expected[t], scored.residual[t] = held[i], expected[i], residual[i]
             if self.cells:

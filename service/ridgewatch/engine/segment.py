@@ -12,11 +12,12 @@ from ridgewatch.config import Alerts
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.evidence import Evidence
 from ridgewatch.engine.knowledge import Knowledge
+from ridgewatch.engine.pending import Pending
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.sentences import IN_ALL, SO_FAR
 from ridgewatch.engine.slices import Slot
-from ridgewatch.engine.state import NEVER, Array
+from ridgewatch.engine.state import NEVER, decode
 from ridgewatch.engine.suspects import Suspects
 from ridgewatch.engine.tenants import Crowd
 from ridgewatch.engine.windows import COMMON, Buckets
@@ -33,6 +34,7 @@ from ridgewatch.records import (
     segment_label,
 )
 
+KNOWN, PENDING = "/known", "/pending"  # the parts that are stored apart
 UNSTORED: Any = UNSET  # a field that has this value is left out of the stored form
 
 
@@ -73,7 +75,7 @@ class Segment(Struct, kw_only=True):
     taken: int = 0  # the last journal entry that it has seen
     # Watching
     buckets: Buckets
-    recent: Rows
+    latest: Pending  # the pending rows that are not yet among the earlier
     rarity: list[float]  # of each target, among the recent rows
     crowd: Crowd
     names: Names = {}
@@ -89,7 +91,7 @@ class Segment(Struct, kw_only=True):
     excess: list[float]
     # Learning
     learned: int = 0  # rows before this one have been released
-    held: dict[int, Array] = {}  # by target: the sums of the latest buckets
+    unfitted: dict[int, int] = {}  # by target without a fit: the rows that it has towards one
     judged_from: list[int]  # for each main channel, the first row after its normal last started over
     born: int = 0  # the row at which any fit last did
     due_rows: int = 12  # it learns at this row,
@@ -100,11 +102,12 @@ class Segment(Struct, kw_only=True):
     referenced: dict[int, float] = {}  # and when it was set
     gains: dict[int, tuple[float, float]] = {}  # by target: the end of an improvement's trial, and its size
     creep_due: float = 0.0
-    # Its knowledge is stored apart, and between refits it need not be in memory.
+    # Its two largest parts are stored apart. Most minutes need neither, so they are None until asked for.
     knowledge: Knowledge | None = None
-    recall: Callable[[], Knowledge] = UNSTORED
+    earlier: Pending | None = None
+    recall: Callable[[str], bytes] = UNSTORED
     yardstick: Yardstick = UNSTORED
-    revised: bool = False  # since it was stored
+    revised: bool = False  # its knowledge, since that was stored
 
     @classmethod
     def of(cls, plan: Plan, key: dict[str, str], rows: Rows) -> "Segment":
@@ -118,7 +121,8 @@ class Segment(Struct, kw_only=True):
             closed=first,
             open=none,
             buckets=no_buckets(plan),
-            recent=none.compact(),
+            latest=Pending(none.compact()),
+            earlier=Pending(none.compact()),
             rarity=[1.0] * len(plan.targets),
             crowd=Crowd.empty(),
             excess=[0.0] * len(plan.targets),
@@ -132,16 +136,29 @@ class Segment(Struct, kw_only=True):
     @property
     def known(self) -> Knowledge:
         """Whatever changes it must then call `revise`."""
-        if not self.knowledge:
-            self.knowledge = self.recall()
+        self.knowledge = self.knowledge or decode(self.recall(KNOWN), Knowledge)
         return self.knowledge
+
+    @property
+    def pending(self) -> Pending:
+        """The earlier rows, with the latest moved onto them."""
+        self.earlier = earlier = self.earlier or decode(self.recall(PENDING), Pending)
+        if len(latest := self.latest.recent):
+            earlier.extend(latest, self.latest.held, self.rarity)
+            self.latest = Pending(latest[:0].copy())
+        return earlier
 
     def measure(self, plan: Plan) -> None:
         self.yardstick = Yardstick(plan, plan.monitor.alerts_for(self.key), self.known, self.slots)
 
     def revise(self, plan: Plan) -> None:
         self.measure(plan)
-        self.revised, self.patience = True, None
+        self.revised, self.patience, self.unfitted = True, None, {}
+        for t, learner in enumerate(self.known.learners):
+            if not learner.model:
+                rows = self.pending.recent
+                waiting = rows.y[t, rows.seq >= max(self.learned, self.judged_from[t])]
+                self.unfitted[t] = len(learner.sample.rows) + int(np.count_nonzero(waiting >= 0))
 
     @property
     def label(self) -> str:

@@ -1,44 +1,58 @@
-"""A segment's stored form: two values, since its knowledge is the larger part and seldom changes."""
+"""A segment's stored form: three values, since its two largest parts are seldom read and seldom change."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ridgewatch.engine import state
 from ridgewatch.engine.knowledge import Knowledge
+from ridgewatch.engine.pending import Pending
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.segment import UNSTORED, Segment
+from ridgewatch.engine.segment import KNOWN, PENDING, UNSTORED, Segment
 
 SEGMENT, ARCHIVE, HISTORY = "segment/", "archive/", "history/"  # watched, retired, and being backfilled
-KNOWN = "/known"  # follows a segment's key in that of its knowledge
+PARTS = "", KNOWN, PENDING  # follow a segment's key
+LATEST_ROWS = 400  # more of the latest pending rows are worth moving to the earlier ones
+
+Recall = Callable[[str], bytes | None]
+
+_APART = dict.fromkeys(("knowledge", "earlier", "recall", "yardstick", "revised"), UNSTORED)
 
 
 class Stored(NamedTuple):
     segment: bytes
     known: bytes
+    pending: bytes
 
 
 def keys(segment_id: str) -> list[str]:
     """Where a segment may lie. They must be read together, since a pass may move or change it."""
-    return [place + segment_id + part for place in (SEGMENT, ARCHIVE) for part in ("", KNOWN)]
+    return [place + segment_id + part for place in (SEGMENT, ARCHIVE) for part in PARTS]
 
 
-def find(values: Mapping[str, bytes], segment_id: str) -> Stored | None:
-    for key in SEGMENT + segment_id, ARCHIVE + segment_id:
-        if key in values and key + KNOWN in values:
-            return Stored(values[key], values[key + KNOWN])
-    return None
+def find(values: Mapping[str, bytes | None], segment_id: str) -> Stored | None:
+    return fetched(SEGMENT + segment_id, values.get) or fetched(ARCHIVE + segment_id, values.get)
+
+
+def fetched(key: str, fetch: Recall) -> Stored | None:
+    data = fetch(key)
+    return Stored(data, fetch(key + KNOWN) or b"", fetch(key + PENDING) or b"") if data else None
 
 
 def written(key: str, segment: Segment, whole: bool = True) -> dict[str, bytes | None]:
-    rest = replace(segment, knowledge=UNSTORED, recall=UNSTORED, yardstick=UNSTORED, revised=UNSTORED)
-    parts = {key: rest, key + KNOWN: segment.known} if whole else {key: rest}
-    return {name: state.encode(part) for name, part in parts.items()}
+    """Unless `whole`, it leaves out the parts that are already stored as they are."""
+    parts: dict[str, object] = {}
+    if whole or segment.revised:
+        parts[KNOWN] = segment.known
+    if whole or segment.earlier or len(segment.latest.recent) > LATEST_ROWS:
+        parts[PENDING] = segment.pending
+    parts[""] = replace(segment, **_APART)
+    return {key + part: state.encode(value) for part, value in parts.items()}
 
 
 def erased(key: str) -> dict[str, bytes | None]:
-    return {key: None, key + KNOWN: None}
+    return {key + part: None for part in PARTS}
 
 
 def read(plan: Plan, stored: Stored) -> Segment:
@@ -48,5 +62,12 @@ def read(plan: Plan, stored: Stored) -> Segment:
         t: replace(each, rows=each.rows.with_ids(ids)) for t, each in segment.suspects.items()
     }
     segment.knowledge = state.decode(stored.known, Knowledge)
+    segment.earlier = state.decode(stored.pending, Pending)
     segment.measure(plan)
     return segment
+
+
+def shelve(key: str, segment: Segment, recall: Recall) -> None:
+    """Lets go of a segment's two large parts, which must be stored as they are, until it asks for them."""
+    segment.knowledge = segment.earlier = None
+    segment.recall = lambda part: recall(key + part) or b""

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch.engine import knowledge, samples, slices, suspects
+from ridgewatch.engine import knowledge, slices, suspects
 from ridgewatch.engine.alarms import Alarm
 from ridgewatch.engine.evidence import Evidence
 from ridgewatch.engine.rows import Rows
@@ -24,8 +24,8 @@ def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Arra
     previous, yardstick = float(buckets.at[-1]) if first else float(at[0]) - MINUTE, segment.yardstick
     scored = score(plan, yardstick, Block(rows, edges, at, previous, places), segment.crowd)
     segment.crowd, segment.buckets = scored.crowd, segment.buckets + scored.buckets
-    for t, sums in scored.held.items():
-        segment.held[t] = np.concatenate([segment.held[t], sums]) if t in segment.held else sums
+    for t in segment.unfitted:
+        segment.unfitted[t] += int(np.count_nonzero(rows.y[t] >= 0))
     unusual = {t: found for t in range(plan.amounts) if (found := _unusual(segment, t, rows, scored))}
 
     if yardstick.gauge:
@@ -37,7 +37,7 @@ def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Arra
             if key in segment.alarms:
                 segment.alarms[key].ordinal += 1
 
-    segment.recent = samples.extended(segment.recent, rows, segment.rarity)
+    segment.latest.extend(rows, scored.held, segment.rarity)
     for t, found in unusual.items():
         segment.suspects[t] = found.after(segment.suspects.get(t), t)
 
@@ -78,7 +78,9 @@ def _unusual(segment: Segment, t: int, rows: Rows, scored: Scored) -> Suspects |
         expected, residual = scored.expected[t], scored.residual[t]
         at = (residual > suspects.UNUSUAL * baseline.noise).nonzero()[0]
         return Suspects(rows[at], baseline.mean(expected[at]), residual[at]) if len(at) else None
-    values = np.append(segment.recent.y[t], rows.y[t])
+    if not (rows.y[t] > 0).any():
+        return None
+    values = np.append(segment.pending.recent.y[t], rows.y[t])
     values = values[values > 0]
     if len(values) < 3:
         return None

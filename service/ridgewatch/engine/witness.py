@@ -33,7 +33,7 @@ class Witness:
         """An even sample from row `start` to the end of bucket `end`."""
         stop = int(self.segment.buckets.stop[end])
         rarity = 1.0 if target is None else self.segment.rarity[target]
-        sources = self.segment.recent, self.block
+        sources = self.segment.pending.recent, self.block
         parts = (samples.between(rows, start, stop, stop, rarity).compact() for rows in sources)
         return Rows.joined(list(parts))
 

@@ -37,7 +37,6 @@ class Yardstick:
             [self.drift[t].floors[0, 0] if t in self.drift else [0] for t in range(len(learners))]
         )
         self.coefficients = [known.coefficients(plan, t) for t in range(len(learners))]
-        self.sampled = [len(each.sample.rows) for each in learners]
         self.versions = [each.version for each in learners]
         self.capped = slices.full(plan, slots) + (territory.full(plan) if territory else [])
 
