@@ -138,11 +138,12 @@ def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
             "quote is not closed in the row that begins '1750000030,",
         ),
         (json.dumps(EVENTS, indent=1)[:-20], "not JSON at line 1080"),
+        ("# calls\n" + json.dumps(EVENTS, indent=1), "not JSON; its first line begins '# calls'"),
         (parquet()[:-30], "damaged"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
         ("1,2,3\n4,5,6\n", "not CSV with a header"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_read_says_why(save, content, message, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 2_000)

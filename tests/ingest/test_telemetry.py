@@ -321,6 +321,23 @@ def test_litellm(frame):
     assert (len(rows), receipt.reasons) == (1, {"malformed": 1})
 
 
+def test_litellm_times_in_milliseconds_give_the_same_row():
+    scaled = RECORD | {key: RECORD[key] * 1000 for key in ("startTime", "completionStartTime", "endTime")}
+    assert admitted(litellm.decode(ndjson([scaled]), READERS)) == admitted(
+        litellm.decode(ndjson([RECORD]), READERS)
+    )
+
+
+def test_litellm_fields_may_be_nested_at_any_depth():
+    readers = {"llm": Reader(monitor(by=["metadata.a.b.c.d", "metadata.x.y"]))}
+    metadata = [{"a": {"b": {"c": {"d": "deep"}}}, "x.y": "dotted"}, {"a": 5}, None]
+    for count in (1, 3):
+        body = ndjson(RECORD | {"id": str(at), "metadata": one} for at, one in enumerate(metadata[:count]))
+        rows, _ = admitted(litellm.decode(body, readers), readers=readers)
+        found = [(row["by:metadata.a.b.c.d"], row["by:metadata.x.y"]) for row in rows]
+        assert found == [("deep", "dotted"), ("", ""), ("", "")][:count]
+
+
 def test_a_real_litellm_record(shared):
     [row], _ = read(shared / "data/wire/litellm-payload.json")
     assert (row["by:model"], row["x:output_tokens"], row["y:cost"]) == ("gpt-4o", 20, pytest.approx(0.000225))

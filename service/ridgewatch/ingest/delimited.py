@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from ridgewatch.ingest import values
+from ridgewatch.ingest.chunks import Chunk
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_BODY
-from ridgewatch.ingest.verdicts import Chunk
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30  # how far down the header may be

@@ -8,6 +8,7 @@ import pyarrow as pa
 from ridgewatch.config import Monitor
 from ridgewatch.errors import listed
 from ridgewatch.ingest import documents
+from ridgewatch.ingest.chunks import Chunk, renumbered
 from ridgewatch.ingest.delimited import Layout
 from ridgewatch.ingest.faults import BadInput, Receipt
 from ridgewatch.ingest.limits import MAX_EVENTS, count_lines, too_large, weigh
@@ -16,7 +17,6 @@ from ridgewatch.ingest.rows import Rows as Rows
 from ridgewatch.ingest.rows import Shape
 from ridgewatch.ingest.text import utf8
 from ridgewatch.ingest.validate import Validator
-from ridgewatch.ingest.verdicts import Chunk, renumbered
 
 
 class Reader:

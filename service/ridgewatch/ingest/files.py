@@ -18,14 +18,14 @@ from typing import IO, Any, TypeVar
 import pyarrow as pa
 
 from ridgewatch.config import Role
-from ridgewatch.ingest import documents, text, values
+from ridgewatch.ingest import decimals, documents, text, values
+from ridgewatch.ingest.chunks import Chunk
 from ridgewatch.ingest.delimited import Layout
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import GZIP_MAGIC
 from ridgewatch.ingest.names import match
 from ridgewatch.ingest.repeats import Calls, Memory
 from ridgewatch.ingest.rows import Shape
-from ridgewatch.ingest.verdicts import Chunk
 
 T = TypeVar("T")
 
@@ -37,9 +37,10 @@ OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
 }
-JSON_START = re.compile(rb"(?:\s*(?:(?:#|//|```)[^\n]*\n))*\s*(?:\{|\[\s*[{\]])")
+PREAMBLE = rb"(?:\s*(?:(?:#|//|```)[^\n]*\n))*\s*"
+JSON_START = re.compile(PREAMBLE + rb"(?:\{|\[\s*[{\]])")
 JSON_LINE = re.compile(rb'(?:^|[\r\n])\{\s*"[^\r\n]*\}[ \t,]*(?:[\r\n]|$)')
-OTLP_START = re.compile(rb'\s*\[?\s*\{\s*"(?:resourceSpans|resource_spans|batches)"\s*:')
+OTLP_START = re.compile(PREAMBLE + rb'\[?\s*\{\s*"(?:resourceSpans|resource_spans|batches)"\s*:')
 LITELLM_KEYS = {"startTime", "endTime", "call_type"}
 
 
@@ -97,8 +98,8 @@ class Log:
             name: pa.concat_arrays(part if len({p.type for p in part}) == 1 else list(map(values.text, part)))
             for name, part in parts.items()
         }
-        mark = values.decimal_mark(columns.values())
-        return pa.table({name: values.typed(column, mark) for name, column in columns.items()})
+        mark = decimals.mark(columns.values())
+        return pa.table({name: decimals.typed(column, mark) for name, column in columns.items()})
 
 
 class Delimited(Log):
@@ -142,7 +143,11 @@ class Json(Log):
     @cached_property
     def names(self) -> list[str]:
         found = chain.from_iterable(map(documents.paths, islice(self.items(), 5_000)))
-        return list(dict.fromkeys(found))[:2_000]
+        names = list(dict.fromkeys(found))[:2_000]
+        if not names and isinstance(next(self.items(), None), documents.Broken):
+            first = next(self.blocks()).lstrip().splitlines()[0][:30].decode(errors="ignore")
+            raise BadInput(f"this is not JSON; its first line begins {first!r}")
+        return names
 
     def parts(self, source: documents.Source[T]) -> Iterator[T]:
         if self.by_line:
@@ -161,6 +166,9 @@ class Telemetry(Json):
     @cached_property
     def names(self) -> list[str]:
         return []
+
+    def table(self, limit: int | None = None) -> pa.Table:
+        raise BadInput(f"{self.name} holds telemetry, not a table; `replay` and `backfill` read it")
 
     def read(self, fields: Mapping[str, Role], monitor: str) -> Iterator[Chunk]:
         from ridgewatch.ingest import litellm, otlp

@@ -1,5 +1,6 @@
 """LiteLLM's `generic_api` webhook, into the monitor `llm`."""
 
+from bisect import bisect
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
@@ -9,12 +10,13 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ridgewatch.ingest import documents
+from ridgewatch.ingest.chunks import Chunk, from_values
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_EVENTS, too_large, weigh
 from ridgewatch.ingest.repeats import Calls, Keys
-from ridgewatch.ingest.rows import Shape, column_of
-from ridgewatch.ingest.verdicts import Chunk
+from ridgewatch.ingest.rows import Shape
+from ridgewatch.ingest.times import UNIT_SIZES
 
 USAGE = "metadata.usage_object."
 # Each field, and where a record can have it; the first that has a value wins.
@@ -62,7 +64,7 @@ class Records:
         for name, role in self.shape.fields.items():
             values = found["endTime"] if name == self.shape.clock else _field(found, name)
             if values.count(None) < len(values):
-                columns[name] = column_of(values, role)
+                columns[name] = from_values(values, role)
         digests = {
             at: blake2b(ascii(identity).encode(), digest_size=8).digest()
             for at, identity in enumerate(zip(*(found[key] for key in IDENTITY), strict=True))
@@ -136,7 +138,8 @@ def _field(found: _Columns, name: str) -> list[Any]:
 
 
 def _between(start: Any, end: Any) -> float | None:
+    """Seconds, though the times be in smaller units."""
     try:
-        return float(end - start)
+        return float(end - start) / 1000.0 ** bisect(UNIT_SIZES, end)
     except (TypeError, OverflowError):
         return None

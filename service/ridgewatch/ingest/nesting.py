@@ -82,7 +82,7 @@ class Family:
     def _ancestors(self, calls: Mask, barriers: Mask) -> tuple[Places, Places, Ids]:
         """Pairs of a span and a call around it, nearest first; and where each line leaves the batch."""
         order = np.argsort(self.id, kind="stable")
-        above = order[np.searchsorted(self.id[order], self.parent, side="right") - 1]
+        above = order[np.searchsorted(self.id[order], self.parent) % len(order)]  # of two copies, the first
         here = (self.id[above] == self.parent) & (self.parent != 0)
         if not np.count_nonzero(here):
             return above[:0], above[:0], self.parent

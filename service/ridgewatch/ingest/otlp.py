@@ -11,15 +11,15 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as protocol
 
 from ridgewatch.ingest import conventions, documents, otlp_json, otlp_protobuf
+from ridgewatch.ingest.chunks import Chunk, from_array
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput, Receipt
 from ridgewatch.ingest.limits import TOO_DEEP, fathom, weigh
 from ridgewatch.ingest.nesting import Family
 from ridgewatch.ingest.repeats import Calls
-from ridgewatch.ingest.rows import Shape, as_column
+from ridgewatch.ingest.rows import Shape
 from ridgewatch.ingest.spans import Field, Spans
 from ridgewatch.ingest.values import Places
-from ridgewatch.ingest.verdicts import Chunk
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 NOT_OTLP = "this is not an OTLP trace export: %s"
@@ -95,9 +95,8 @@ def _calls(spans: Spans, shapes: Mapping[str, Shape]) -> dict[str, Calls]:
         if len(rows):
             completed[shape.clock] = Field(spans.end / 1e9, chosen)
             table = _table(completed, rows, shape)
-            found[name] = Calls(
-                table, dict.fromkeys([*table.columns, *fields.names(rows[-1])]), signs, leaves
-            )
+            names = dict.fromkeys([*table.columns, *fields.names(rows[-1])])
+            found[name] = Calls(table, names, signs, leaves)
     return found
 
 
@@ -106,7 +105,7 @@ def _table(fields: Mapping[str, Field], rows: Places, shape: Shape) -> Chunk:
     for name, role in shape.fields.items():
         field = fields[name]
         if np.count_nonzero(given := field.given[rows]):
-            columns[name] = as_column(field.values[rows], given, role)
+            columns[name] = from_array(field.values[rows], given, role)
     return Chunk(columns, len(rows))
 
 

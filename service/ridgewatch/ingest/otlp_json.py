@@ -37,7 +37,7 @@ class KeyValue(Message):
 
 
 class Status(Message):
-    code: int | str | None = 0
+    code: int | float | str | None = 0
 
 
 class Span(Message):
@@ -45,7 +45,7 @@ class Span(Message):
     span_id: Any = ""
     parent_span_id: Any = ""
     name: str | None = ""
-    kind: int | str | None = 0
+    kind: int | float | str | None = 0
     start_time_unix_nano: int | float | str | None = 0
     end_time_unix_nano: int | float | str | None = 0
     attributes: list[KeyValue] | None = None

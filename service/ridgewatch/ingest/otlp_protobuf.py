@@ -24,21 +24,20 @@ def _view(official: Any, fields: Mapping[str, Any], *, folded: bool) -> Any:
     """A class that parses only these fields of a message. One that is not opened (None) stays as bytes."""
     file, numbers = descriptor_pb2.FileDescriptorProto(name="view", syntax="proto3"), count()
 
-    def declare(source: descriptor_pb2.DescriptorProto, descriptor: Any, fields: Mapping[str, Any]) -> str:
-        descriptor.CopyToProto(source)
+    def declare(descriptor: Any, fields: Mapping[str, Any]) -> str:
+        descriptor.CopyToProto(source := descriptor_pb2.DescriptorProto())
         message = file.message_type.add(name=f"View{next(numbers)}")
         for field in (field for field in source.field if field.name in fields):
             copy = message.field.add(name=field.name, number=field.number, label=field.label, type=field.type)
             if inner := fields[field.name]:
-                nested = descriptor.fields_by_name[field.name].message_type
-                copy.type_name = declare(descriptor_pb2.DescriptorProto(), nested, inner)
+                copy.type_name = declare(descriptor.fields_by_name[field.name].message_type, inner)
             elif field.type_name:
                 copy.type = Declared.TYPE_INT32 if field.type == Declared.TYPE_ENUM else Declared.TYPE_BYTES
             if folded:
                 copy.label = Declared.LABEL_OPTIONAL if inner else Declared.LABEL_REPEATED
         return message.name
 
-    root = declare(descriptor_pb2.DescriptorProto(), official.DESCRIPTOR, fields)
+    root = declare(official.DESCRIPTOR, fields)
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())[root]
 
 

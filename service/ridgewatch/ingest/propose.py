@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ridgewatch.config import PER_SECOND, Monitor, built_in
 from ridgewatch.errors import listed
-from ridgewatch.ingest import times, values
+from ridgewatch.ingest import decimals, times, values
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.values import Floats, Mask
 from ridgewatch.terms import FORMULA
@@ -132,7 +132,7 @@ class _Proposer:
         unsure = (c for c in columns if values.is_text(c.data) and c.numbers is not None)
         for column in unsure:
             if values.matches(column.data, values.EITHER % ",").any():
-                mark = values.decimal_mark(c.data for c in columns) or "point"
+                mark = decimals.mark(c.data for c in columns) or "point"
                 self.choose(
                     "decimal", mark, f"CHECK: point reads 1,234 in {column.name} as 1234, comma as 1.234"
                 )

@@ -1,8 +1,6 @@
 """Events as light structs that hold only the wanted fields, and their way into columns."""
 
-import math
 import re
-import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -10,28 +8,18 @@ from types import GenericAlias
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 from msgspec.structs import astuple
-from numpy.typing import NDArray
 
 from ridgewatch.config import Role
 from ridgewatch.errors import loose
 from ridgewatch.ingest import documents
+from ridgewatch.ingest.chunks import TYPES, Chunk, from_plain, plain
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_EVENTS, too_large
 from ridgewatch.ingest.text import decoded
 from ridgewatch.ingest.validate import Validator
-from ridgewatch.ingest.values import NESTED, NUMBER, TEXT, Mask
-from ridgewatch.ingest.verdicts import Chunk
 
-TYPES: dict[Role, Any] = {
-    "time": float | str | None,
-    "amount": float | str | None,
-    "feature": float | bool | str | None,
-    "text": str | int | float | bool | None,
-}
-LISTS: dict[Role, Any] = {role: GenericAlias(list, kind) for role, kind in TYPES.items()}
 HEAD = 4_096  # bytes of a body in which to look for keys in another letter case
 LOOSE = bytes(range(256)).lower().replace(b"-", b"_").replace(b" ", b"_")
 
@@ -89,9 +77,9 @@ class Shape:
 
     def _respelt(self, event: Any, head: bytes) -> bool:
         """Whether a field that the first event lacks seems to be there in another spelling."""
-        plain = head.translate(LOOSE)
+        loosened = head.translate(LOOSE)
         for value, (exact, near) in zip(astuple(event), self.spellings, strict=False):
-            if value is None and near in plain and exact not in head:
+            if value is None and near in loosened and exact not in head:
                 return True
         return False
 
@@ -120,7 +108,7 @@ class Shape:
                 return list(msgspec.convert(items, self.many))
         fields = self.fields.items()
         return [
-            self.row(*(_plain(documents.dig(item, name), role) for name, role in fields)) for item in items
+            self.row(*(plain(documents.dig(item, name), role) for name, role in fields)) for item in items
         ]
 
     def columns(self, events: list[Any]) -> dict[str, pa.Array]:
@@ -135,65 +123,9 @@ class Shape:
                 if any(found[key]):
                     rest = name[len(key) + 1 :]
                     column = [
-                        _plain(documents.dig(parent, rest), role) if value is None else value
+                        plain(documents.dig(parent, rest), role) if value is None else value
                         for value, parent in zip(column, found[key], strict=True)
                     ]
             if column and (column[0] is not None or column.count(None) < len(column)):
-                columns[name] = _array(column, role)
+                columns[name] = from_plain(column, role)
         return columns
-
-
-def as_column(values: NDArray[Any], given: Mask, role: Role) -> pa.Array:
-    """The same column that `Shape.columns` would make of these values, of which one at least is given."""
-    gaps = ~given if np.count_nonzero(given) < len(given) else None
-    if values.dtype.kind in ("b" if role == "text" else "if"):
-        return pa.array(values if role == "text" else values.astype(float, copy=False), mask=gaps)
-    return column_of((values if gaps is None else np.where(gaps, None, values)).tolist(), role)  # type: ignore[call-overload]
-
-
-def column_of(values: list[Any], role: Role) -> pa.Array:
-    """The same for values of any type, with None for a gap."""
-    try:
-        return _array(msgspec.convert(values, LISTS[role]), role)
-    except (msgspec.ValidationError, UnicodeError, OverflowError):
-        return _array([_plain(value, role) for value in values], role)
-
-
-def _plain(value: Any, role: Role) -> Any:
-    """A value of the type that its role allows."""
-    if value is None or isinstance(value, str | float):
-        return value
-    if isinstance(value, bool):
-        return value if role in ("feature", "text") else _spell(value)
-    if isinstance(value, int):
-        return value if role == "text" else float(value) if abs(value) < 1e308 else math.inf
-    return NESTED
-
-
-def _spell(value: Any) -> str:
-    """A value as a CSV file would have it, so that 200, 200.0 and "200" name one segment."""
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return (
-        str(value).removesuffix(".0")
-        if isinstance(value, float)
-        else str(value).encode(errors="replace").decode()
-    )
-
-
-def _array(values: list[Any], role: Role) -> pa.Array:
-    if role != "text" and type(values[0]) is float:
-        with suppress(struct.error):  # twice as fast as Arrow's conversion, where every value is a number
-            packed = struct.pack(f"{len(values)}d", *values)
-            return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(packed)])
-    first = values[0] if values[0] is not None else next(value for value in values if value is not None)
-    with suppress(pa.ArrowException, UnicodeError, OverflowError):
-        if isinstance(first, str):
-            return pa.array(values, TEXT)
-        if role != "text":
-            return pa.array(values, NUMBER)
-        if (kinds := set(map(type, values)) - {type(None)}) in ({bool}, {int}):
-            return pa.array(values, pa.bool_() if bool in kinds else pa.int64())
-    if role != "text":  # among text, 1.234 as a JSON number must not be taken for 1,234
-        values = [f"{value:.17e}" if isinstance(value, float) else value for value in values]
-    return pa.array([None if value is None else _spell(value) for value in values], TEXT)

@@ -16,7 +16,7 @@ from ridgewatch.ingest.values import Floats, Numbers
 
 # From 1973 to 5138 an epoch time tells its unit by its size: each unit has its own three powers of ten.
 EARLIEST = 1e8
-UNIT_SIZES = np.array([1e11, 1e14, 1e17])
+UNIT_SIZES = (1e11, 1e14, 1e17)
 SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in days
 CLOCK = (
     r"^(?P<day>.*?\D)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?(?P<zone>\D.*)?$"
@@ -44,7 +44,7 @@ def seconds(column: pa.Array, monitor: Monitor) -> Numbers:
     if pa.types.is_timestamp(kind):
         return _from_timestamps(column, monitor)
     column = values.text(column)
-    if (numeric := values.cast(column, pa.float64())) is not None:
+    if (numeric := values.plain_floats(column, monitor.decimal)) is not None:
         return seconds(numeric, monitor)
     for zone in ("UTC", None):
         if (stamps := values.cast(column, pa.timestamp("ns", zone))) is not None:

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from ridgewatch.config import PER_SECOND, Monitor
 from ridgewatch.engine.batch import schema
 from ridgewatch.errors import listed
-from ridgewatch.ingest import times, values
+from ridgewatch.ingest import decimals, times, values
+from ridgewatch.ingest.chunks import Chunk
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import LATEST_PLAN, MAX_AHEAD, MAX_NUMBER, MAX_TEXT
 from ridgewatch.ingest.values import Floats, Mask, Numbers
-from ridgewatch.ingest.verdicts import Chunk, Problem, Verdicts
+from ridgewatch.ingest.verdicts import Problem, Verdicts
 
 NUMBER_HELP = "is not a finite number"
 COMMA_HELP = "could have a decimal comma or a thousands comma; set `decimal: comma` or `decimal: point`"
@@ -52,9 +53,9 @@ class Validator:
         numeric = {
             name: columns[name] for name in columns if monitor.fields.get(name) in ("amount", "feature")
         }
-        if monitor.decimal is None and (mark := values.decimal_mark(numeric.values())):
+        if monitor.decimal is None and (mark := decimals.mark(numeric.values())):
             found["decimal"] = mark
-        elif monitor.decimal is None and (doubt := values.doubt(numeric)):
+        elif monitor.decimal is None and (doubt := decimals.doubt(numeric)):
             raise BadInput(
                 f"`{doubt[0]}` holds numbers such as {doubt[1]}, which could be thousands or fractions; "
                 "add `decimal: point` or `decimal: comma` to the monitor"

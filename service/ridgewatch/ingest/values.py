@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,6 @@ Decimal = Literal["point", "comma"]
 
 NUMBER, TEXT = pa.float64(), pa.string()
 NESTED = "\0"  # stands for an object or array where one value belongs, so that its content goes no further
-SAMPLE = 20_000  # rows in which to look for a decimal mark
 BLANKS = ("", "-")
 PADDING = " \t\xa0"  # around a name; a line break is part of it
 NO_NUMBER = (*BLANKS, "null", "none", "nil", "na", "n/a", "#n/a", "\\n")
@@ -101,6 +100,14 @@ def floats(column: pa.Array) -> Numbers:
     )
 
 
+def plain_floats(column: pa.Array, decimal: Decimal | None) -> pa.Array | None:
+    """Text as floats, if every value is a bare number with that decimal mark."""
+    if decimal != "comma":
+        return cast(column, NUMBER)
+    pointed = mask(pc.match_substring(column, ".")).any()
+    return None if pointed else cast(pc.replace_substring(column, ",", "."), NUMBER)
+
+
 def numbers(column: pa.Array, decimal: Decimal | None = None, unit: str | None = None) -> Numbers:
     """Reads amounts in a `unit`, or without one features, which may also be true or false."""
     kind = column.type
@@ -112,7 +119,7 @@ def numbers(column: pa.Array, decimal: Decimal | None = None, unit: str | None =
         return Numbers(ticks.values * 1000.0 ** (powers.index(unit) - powers.index(kind.unit)), ticks.missing)
     if not is_text(column):
         column, decimal = text(column), "point"
-    if decimal != "comma" and (direct := cast(column, pa.float64())) is not None:
+    if (direct := plain_floats(column, decimal)) is not None:
         return floats(direct)
 
     column = without(pc.replace_substring_regex(column, rf"^-(?:(?:{ATTEMPTS})-)+$", ""), NO_NUMBER)
@@ -147,54 +154,6 @@ def _number(value: str, decimal: Decimal | None, unit: str | None) -> float:
         return float(value.replace(" ", ""))
     except ValueError:
         return math.nan
-
-
-def _marks(columns: Iterable[pa.Array]) -> set[Decimal]:
-    found: set[Decimal] = set()
-    for column in filter(is_text, columns):
-        sample = pc.utf8_trim_whitespace(column[:SAMPLE])
-        sure = ~matches(sample, EITHER % "[.,]")
-        point, comma = (matches(sample, pattern) & sure for pattern in ONLY.values())
-        found |= {
-            mark for mark, only in zip(ONLY, (point & ~comma, comma & ~point), strict=True) if only.any()
-        }
-    return found
-
-
-def decimal_mark(columns: Iterable[pa.Array]) -> Decimal | None:
-    """The decimal mark that these columns of numbers use, if they show one and only one."""
-    return found.pop() if len(found := _marks(columns)) == 1 else None
-
-
-def doubt(columns: Mapping[str, pa.Array]) -> tuple[str, str] | None:
-    """A field and a value that could be read in two ways, where no number shows a decimal mark.
-
-    1.234 is doubted only beside numbers such as 567, which fixed decimals would have written as 567.000.
-    """
-    for name, column in () if _marks(columns.values()) else columns.items():
-        if is_text(column):
-            sample = pc.utf8_trim_whitespace(column[:SAMPLE])
-            either = matches(sample, EITHER % ("[.,]" if matches(sample, r"^[1-9]\d{1,2}$").any() else ","))
-            if either.any():
-                return name, sample[int(either.argmax())].as_py()
-    return None
-
-
-def typed(column: pa.Array, decimal: Decimal | None) -> pa.Array:
-    """Text as integers, floats or flags if all of it is one of these; otherwise tidied."""
-    if not is_text(column):
-        return column
-    column = without(column, BLANKS, PADDING)
-    present = without(column, NO_NUMBER)
-    for kind in (pa.int64(), pa.bool_()):
-        if (plain := cast(present, kind)) is not None:
-            return plain
-    for part in (present.drop_null()[:50], present):
-        found, missing = numbers(part, decimal)
-        unread = part.filter(np.isnan(found)).drop_null()
-        if len(unread) and cast(unread, pa.float64()) is None:
-            return column
-    return pa.array(found, mask=missing)
 
 
 def text(column: pa.Array) -> pa.Array:

@@ -1,59 +1,19 @@
-"""Raw rows, what is wrong with each, and the receipt that says so."""
+"""What is wrong with each row of a chunk, and the receipt that says so."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ridgewatch.config import Role
 from ridgewatch.errors import listed, nearest
 from ridgewatch.ingest import values
+from ridgewatch.ingest.chunks import Chunk
 from ridgewatch.ingest.faults import MAX_ERRORS, Reason, Receipt, Rejection
-from ridgewatch.ingest.limits import MAX_TEXT
-from ridgewatch.ingest.values import Mask, Places
+from ridgewatch.ingest.values import Mask
 
 _nearest = lru_cache(maxsize=256)(nearest)  # a sender repeats its mistake in every body
-
-
-@dataclass
-class Chunk:
-    """Rows as their source had them. A field that no row has may be left out."""
-
-    columns: dict[str, pa.Array]
-    size: int
-    broken: Mapping[int, str] = field(default_factory=dict)  # rows that could not be read, and why
-
-    def __post_init__(self) -> None:
-        self.columns = {name: values.clipped(column, MAX_TEXT) for name, column in self.columns.items()}
-
-    @property
-    def types(self) -> dict[str, pa.DataType]:
-        return {name: column.type for name, column in self.columns.items()}
-
-    @classmethod
-    def joined(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        """Of chunks with the same `types`."""
-        if len(chunks) == 1:
-            return chunks[0]
-        columns = {name: pa.concat_arrays([c.columns[name] for c in chunks]) for name in chunks[0].columns}
-        return cls(columns, sum(c.size for c in chunks), renumbered((c.size, c.broken) for c in chunks))
-
-    def take(self, rows: Places) -> "Chunk":
-        broken = {at: self.broken[row] for at, row in enumerate(rows.tolist()) if row in self.broken}
-        return Chunk({name: column.take(rows) for name, column in self.columns.items()}, len(rows), broken)
-
-
-def renumbered(parts: Iterable[tuple[int, Mapping[int, str] | None]]) -> dict[int, str]:
-    """The broken rows of parts of these sizes, once they are put together."""
-    result, start = {}, 0
-    for size, broken in parts:
-        if broken:
-            result.update({start + row: why for row, why in broken.items()})
-        start += size
-    return result
 
 
 class Problem(NamedTuple):
