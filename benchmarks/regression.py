@@ -23,6 +23,7 @@ import numpy as np
 import pandas as pd
 import pyfixest
 import statsmodels.api as sm
+from scipy import sparse
 from scipy.special import expit
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -50,8 +51,12 @@ class Case:
     ladder: bool = False
 
 
-def columns(rng: np.random.Generator, n: int, p: int, correlated: bool) -> tuple[Any, Any]:
+def columns(rng: np.random.Generator, n: int, p: int, kind: str) -> tuple[Any, Any]:
     """X and a signal of variance about 1. Correlated columns are AR(0.9), of unlike scales and off centre."""
+    if kind == "sparse":
+        X: Any = sparse.random_array((n, p), density=100 / p, format="csr", rng=rng)
+        return X, X @ rng.normal(size=p) / 6
+    correlated = kind == "correlated"
     Z = rng.normal(size=(n, p))
     if correlated:
         Z = Z @ np.linalg.cholesky(0.9 ** np.abs(np.subtract.outer(range(p), range(p)))).T
@@ -148,7 +153,7 @@ def with_inference(rng: np.random.Generator, X: Any, signal: Any, small: bool) -
 
 
 def cross_validated(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[Case]:
-    """The choice of a penalty: ridge over 50, and the lasso over 100 in five folds."""
+    """The choice of a penalty: ridge over 50 and, on tall data, the lasso over 100 in five folds."""
     y, alphas = signal + rng.normal(size=len(X)), np.geomspace(1e-2, 1e5, 50)
 
     def chosen(fit: regcore.PenalisedFit) -> Any:
@@ -158,9 +163,10 @@ def cross_validated(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[C
         return lambda: (coefficients(model.fit(X, y)), [model.alpha_])
 
     ridge = {"scikit-learn": peer(linear_model.RidgeCV(alphas))}
-    yield Case(
-        "Ridge CV", 5, CLOSED_FORM, lambda: chosen(regcore.ridge_cv(X, y, alphas, standardize=False)), ridge
-    )
+    ours, tall = partial(regcore.ridge_cv, X, y, alphas, standardize=False), len(X) > X.shape[1]
+    yield Case("Ridge CV", 5 if tall else 2, CLOSED_FORM, lambda: chosen(ours()), ridge)
+    if not tall:
+        return
     lasso = {
         f"scikit-learn, tol {tol:g}": peer(linear_model.LassoCV(tol=tol, max_iter=100_000))
         for tol in (1e-4, 1e-6, 1e-8)
@@ -177,7 +183,7 @@ def cross_validated(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[C
 
 def many_columns(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[Case]:
     """One penalised fit. Iterative peers run at several tolerances, of which the fastest to agree counts."""
-    y, outcome = 3 * signal + rng.normal(size=len(X)), rng.logistic(size=len(X)) < signal
+    y, outcome = 3 * signal + rng.normal(size=len(signal)), rng.logistic(size=len(signal)) < signal
 
     def case(model: str, alpha: float, y: Any, tolerance: float, peers: dict[str, Any]) -> Case:
         runs: dict[str, Run] = {name: partial(fitted, peer, y) for name, peer in peers.items()}
@@ -187,6 +193,13 @@ def many_columns(rng: np.random.Generator, X: Any, signal: Any) -> Iterator[Case
     def fitted(model: Any, y: Any) -> Any:
         return [coefficients(model.fit(X, y))]
 
+    if sparse.issparse(X):
+        ridge = {
+            f"scikit-learn, tol {t:g}": linear_model.Ridge(solver="sparse_cg", tol=t)
+            for t in (1e-8, 1e-9, 1e-10)
+        }
+        yield replace(case("ridge", 1, y, CLOSED_FORM, ridge), ladder=True)
+        return
     tolerances = (1e-4, 1e-6, 1e-8)
     yield case("ridge", 1, y, CLOSED_FORM, {"scikit-learn": linear_model.Ridge()})
     lasso = {f"scikit-learn, tol {t:g}": linear_model.Lasso(0.1, tol=t, max_iter=10**5) for t in tolerances}
@@ -247,16 +260,28 @@ def measure(case: Case, X: Any, kind: str, earlier: dict[str, float]) -> str:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     peer, seconds = min(times.items(), key=lambda item: item[1], default=("none agrees", np.nan))
+    size = X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes
     cells = [
         case.name,
-        f"{len(X):,} × {X.shape[1]}, {kind}",
+        f"{X.shape[0]:,} × {X.shape[1]:,}, {kind}",
         f"{ours * 1000:,.4g} ms",
         f"{seconds * 1000:,.{0 if seconds > 0.1 else 2}f} ms ({peer})",
         f"{seconds / ours:.1f}×",
         f"{case.target:g}×" + ("" if seconds / ours >= case.target else ", missed"),
-        f"{peak / 1e6:.1f} MB, {peak / X.nbytes:.2f} X",
+        f"{peak / 1e6:.1f} MB, {peak / size:.2f} X",
     ]
     return f"| {' | '.join(cells)} |"
+
+
+DENSE = ("independent", "correlated")
+SHAPES: list[tuple[int, int, tuple[str, ...], Callable[..., Iterator[Case]]]] = [
+    (1_000_000, 20, DENSE, partial(with_inference, small=False)),
+    (100_000, 100, DENSE, cross_validated),
+    (500, 3000, DENSE, cross_validated),
+    (2000, 500, DENSE, many_columns),
+    (2000, 100_000, ("sparse",), many_columns),
+    (1000, 5, DENSE, partial(with_inference, small=True)),
+]
 
 
 def main() -> None:
@@ -264,14 +289,11 @@ def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)  # a peer that stops short fails to agree
     word = sys.argv[1].lower() if len(sys.argv) > 1 else ""
     print("| Task | Data | regcore | Fastest peer | Ratio | Target | Peak memory |\n|" + "---|" * 7)
-    for n, p in ((1_000_000, 20), (100_000, 100), (2000, 500), (1000, 5)):
+    for n, p, kinds, cases in SHAPES:
         earlier: dict[str, dict[str, float]] = {}
-        for kind in ("independent", "correlated"):
+        for kind in kinds:
             rng = np.random.default_rng(n + p)
-            X, signal = columns(rng, n, p, kind == "correlated")
-            cases = {100: cross_validated, 500: many_columns}.get(p) or partial(
-                with_inference, small=n == 1000
-            )
+            X, signal = columns(rng, n, p, kind)
             for case in cases(rng, X, signal):
                 if word in f"{case.name} {n}x{p} {kind}".lower():
                     print(measure(case, X, kind, earlier.setdefault(case.name, {})), flush=True)

@@ -15,8 +15,8 @@ from ._standardised import Standardised
 from ._types import Array
 from ._unfactored import MOST_STEPS, STALLED, TOLERANCE, Problem
 
-# With more columns than rows, a search within the rows' span is much faster, unless the columns are of very
-# unlike scales. It gets this many steps.
+# With more columns than rows, scaling by the penalty alone keeps the search within the rows' span, which is
+# much faster unless the columns are of very unlike scales. It gets this many steps.
 _PATIENCE = 150
 
 
@@ -29,18 +29,41 @@ def _solve(
     return x, not unfinished
 
 
-def _curvature(Z: Standardised, w: Array, l2: Array, centre: bool) -> Solver:
-    """b ↦ (ZᵀWZ + diag(l2))·b, with Z centred by these weights if `centre` is set."""
-    shares = w * (centre / w.sum())
+class _Curvature:
+    """Solves (ZᵀWZ + diag(l2))·b = pull, with a cheap preconditioner until that proves too slow.
 
-    def times(b: Array) -> Array:
-        values = Z.times(b)
-        return Z.transposed_times(w * (values - shares @ values)) + l2 * b
+    The stronger one is a single-precision factor if `may_factor`, and otherwise the diagonal. If `centre` is
+    set, Z is centred by the weights of each call.
+    """
 
-    return times
+    def __init__(self, Z: Standardised, l2: Array, centre: bool, may_factor: bool) -> None:
+        n, p = Z.X.shape
+        self.Z, self.l2, self.centre, self.may_factor = Z, l2, centre, may_factor
+        self.guess: Solver | None = (lambda v: v / l2) if p > n else None
+        # Over the few Newton steps of a fit, this many steps each cost about as much as factoring.
+        self.patience = 10 + p * (n + p) // (100 * n) if may_factor and p <= n else _PATIENCE
+
+    def solve(self, w: Array, pull: Array, rtol: float, start: Array | None = None) -> Array | None:
+        """b for these weights, or None if it is out of reach."""
+        Z, l2, shares, diagonal = self.Z, self.l2, w * (self.centre / w.sum()), w.sum() + self.l2
+
+        def times(b: Array) -> Array:
+            values = Z.times(b)
+            return Z.transposed_times(w * (values - shares @ values)) + l2 * b
+
+        b, solved = _solve(times, pull, rtol, self.patience, self.guess or (lambda v: v / diagonal), start)
+        if not solved and self.may_factor:
+            centred = replace(Z, means=shares.astype(Z.X.dtype) @ Z.X)
+            self.guess = column_solver(centred, w, l2, np.float32)
+            if self.guess:
+                b, solved = _solve(times, pull, rtol, self.patience, self.guess)
+        elif not solved:
+            self.guess = None
+            b, solved = _solve(times, pull, rtol, MOST_STEPS, lambda v: v / diagonal, b)
+        return b if solved else None
 
 
-def _ridge_by_rows(problem: Problem, l2: Array) -> Array:
+def _ridge_by_rows(problem: Problem, l2: Array, rtol: float) -> Array | None:
     """Nearly b, from (BBᵀ + I)·u = √W·y for B = √W·Z/√l2, whose vectors are only as long as y."""
     Z, rows = problem.Z, np.sqrt(problem.w)
     columns, level = Z.units / np.sqrt(l2), rows * problem.data.terms.intercept
@@ -56,53 +79,20 @@ def _ridge_by_rows(problem: Problem, l2: Array) -> Array:
         product += u + (lift * along - level @ product) * level
         return product
 
-    dual = _solve(times, rows * problem.y, TOLERANCE / 2, _PATIENCE, lambda v: v / diagonal)[0]
-    return Z.transposed_times(rows * dual) / l2
+    dual, solved = _solve(times, rows * problem.y, rtol / 2, MOST_STEPS // 10, lambda v: v / diagonal)
+    return Z.transposed_times(rows * dual) / l2 if solved else None
 
 
 def ridge(problem: Problem, l2: Array) -> Array:
-    """b for a sparse X."""
-    Z, w, diagonal = problem.Z, problem.w, 1 + l2
-    start = _ridge_by_rows(problem, l2) if len(l2) > len(w) else None
+    """b for a sparse X. A solution by rows nearly always passes the first check, and is not moved."""
+    Z, w = problem.Z, problem.w
+    # Where only the penalty holds b, the error is the gradient over the penalty.
+    rtol = float(np.clip(1e-5 * l2.min(initial=np.inf, where=Z.units > 0), 1e-14, TOLERANCE))
+    start = _ridge_by_rows(problem, l2, rtol) if len(l2) > len(w) else None
     pull = Z.transposed_times(w * problem.y)
-    b, solved = _solve(
-        _curvature(Z, w, l2, False), pull, TOLERANCE, MOST_STEPS, lambda v: v / diagonal, start
-    )
-    if not solved:
+    if (b := _Curvature(Z, l2, centre=False, may_factor=False).solve(w, pull, rtol, start)) is None:
         raise ConvergenceError(STALLED)
     return b
-
-
-class _NewtonSteps:
-    """Solves for each Newton step, with a cheap preconditioner until that proves too slow.
-
-    The stronger one is the curvature's single-precision factor if `may_factor`, and else its diagonal.
-    """
-
-    def __init__(self, Z: Standardised, l2: Array, centre: bool, may_factor: bool) -> None:
-        n, p = Z.X.shape
-        # A step need only be roughly right, as long as the gradient and the log-odds are exact.
-        self.Z = Z.rough() if may_factor else Z
-        self.l2, self.centre, self.may_factor = l2, centre, may_factor
-        self.guess: Solver | None = (lambda v: v / l2) if p > n else None
-        # Over the few Newton steps of a fit, this many steps each cost about as much as factoring.
-        self.patience = 10 + p * (n + p) // (100 * n) if may_factor and p <= n else _PATIENCE
-
-    def solve(self, w: Array, pull: Array, rtol: float) -> Array | None:
-        """The step for these working weights, or None if it is out of reach."""
-        Z, times, diagonal = self.Z, _curvature(self.Z, w, self.l2, self.centre), w.sum() + self.l2
-        step, solved = _solve(times, pull, rtol, self.patience, self.guess or (lambda v: v / diagonal))
-        if solved:
-            return step
-        if not self.may_factor:
-            self.guess = None
-            step, solved = _solve(times, pull, rtol, MOST_STEPS, lambda v: v / diagonal, step)
-        else:
-            means = (w / w.sum()).astype(Z.X.dtype) @ Z.X * self.centre
-            self.guess = column_solver(replace(Z, means=means), w, self.l2, np.float32)
-            if self.guess:
-                step, solved = _solve(times, pull, rtol, self.patience, self.guess)
-        return step if solved else None
 
 
 def logistic(data: Data, alpha: float, standardize: bool, may_factor: bool) -> tuple[Array, Array | None]:
@@ -113,14 +103,15 @@ def logistic(data: Data, alpha: float, standardize: bool, may_factor: bool) -> t
     Z, centre = Standardised.of(data), data.terms.intercept
     l2 = alpha * Z.penalty_units(standardize) ** 2
     b, level = np.zeros(len(l2)), log_odds(data)
-    steps = _NewtonSteps(Z, l2, centre, may_factor)
+    # A step need only be roughly right, as long as the gradient and the log-odds are exact.
+    curvature = _Curvature(Z.rough() if may_factor else Z, l2, centre, may_factor)
     rounding = 1e-13 * np.linalg.norm(data.w) * len(b) ** 0.5
     eta, reach = np.full(data.n, level), 1.0
     for _ in range(200):
         residuals, w = map(data.weighted, bernoulli(eta, data.y))
         rise = centre * residuals.sum() / w.sum()
         pull = Z.transposed_times(residuals - rise * w) - l2 * b
-        if (step := steps.solve(w, pull, 0.1 if reach > 0.3 else 0.01)) is None:
+        if (step := curvature.solve(w, pull, 0.1 if reach > 0.3 else 0.01)) is None:
             break
         move = Z.times(step)
         rise -= centre * (w @ move) / w.sum()

@@ -160,3 +160,12 @@ def test_logistic_does_not_stop_while_separated_rows_still_move(seed):
     X[1] = X[0]
     fit = regcore.logistic(X, y, 0.03, intercept=False, standardize=False)
     assert_allclose(fit.residuals @ X, 0.03 * fit.coef, rtol=0, atol=1e-4 * np.abs(0.03 * fit.coef).max())
+
+
+@pytest.mark.parametrize("columns", [119, 125])
+def test_sparse_ridge_of_nearly_square_data_under_a_tiny_penalty(rng, columns, monkeypatch):
+    X, y = sparse.random_array((120, columns), density=0.04, random_state=rng), rng.normal(size=120)
+    monkeypatch.setattr(_unfactored, "required", lambda _: True)
+    expected = Ridge(1e-7, solver="svd").fit(X.toarray(), y).coef_
+    fit = regcore.ridge(X, y, 1e-7, standardize=False)
+    assert_allclose(fit.coef[1:], expected, rtol=0, atol=1e-7 * np.abs(expected).max())
