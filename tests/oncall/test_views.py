@@ -91,12 +91,9 @@ def test_status_counts_every_incident_and_prints_the_worst(most, shown, monkeypa
 
 
 def made_fit(version=1, **more):
-    return Fit(
-        **{"monitor": "m", "target": "t", "segment": {}, "reason": "update", "unit": "s", "ranges": {}},
-        **{"rows": 99, "penalty": 0, "noise": None, "offset": 0, "coefficients": {}, "errors": {}} | more,
-        version=version,
-        fitted_at=moment(T0 + 60 * (version - 10.5)),
-    )
+    given = {"monitor": "m", "target": "t", "segment": {}, "reason": "update", "unit": "s", "ranges": {}}
+    given |= {"rows": 99, "penalty": 0, "noise": None, "offset": 0, "coefficients": {}, "errors": {}}
+    return Fit(**given | more, version=version, fitted_at=moment(T0 + 60 * (version - 10.5)))
 
 
 @pytest.mark.parametrize(("newest", "end", "last"), [(99, None, 99), (99, 1_200, 30), (10, None, 10)])

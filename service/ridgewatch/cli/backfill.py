@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ridgewatch.cli.options import Files, InOrder, MonitorOption, say
+from ridgewatch.cli.options import Files, InOrder, MonitorOption, keep_pandas_out, say
 from ridgewatch.cli.remote import DEFAULT_URL, Remote, Url
 from ridgewatch.cli.terminal import Progress, account, progress_bar
 from ridgewatch.errors import UserError
@@ -35,6 +35,8 @@ def backfill(
     in_order: InOrder = False,
 ) -> None:
     """Warm a running daemon up from history. A second run counts nothing twice."""
+    keep_pandas_out()
+
     from ridgewatch.config import load
     from ridgewatch.ingest.feeds import open_feeds
 

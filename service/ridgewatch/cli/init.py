@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ridgewatch.cli.options import say
+from ridgewatch.cli.options import keep_pandas_out, say
 from ridgewatch.cli.terminal import printable
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ ORDER = (
 
 def init(file: Annotated[Path, typer.Argument(help="A request log, as for replay.")]) -> None:
     """Print a configuration proposed from a log. Save it with > ridgewatch.yaml."""
+    keep_pandas_out()
+
     from ridgewatch.config import built_in
     from ridgewatch.ingest.files import Telemetry, open_log
     from ridgewatch.ingest.propose import Proposal, propose
