@@ -1,6 +1,16 @@
 """Linear, penalised, robust and logistic regression, with inference and diagnostics.
 
 Names load when first used, so `Moments` and the other calls that a daemon makes need only numpy.
+
+A fit passes through these modules:
+
+    rows            _input, _data; from a formula, _table and _design; in pieces, _moments and _online
+    factoring       _root, then _basis (least squares) or _spectrum (ridge)
+    models          _ols, _ridge, _lasso, _huber, _logistic
+    their solvers   _active_set, _newton, _separation; for many columns, see _unfactored
+    results         _fit, _linear, _penalised, _covariance
+    judging them    _wald, _residuals, _diagnose, _extrapolation, _classification, _validation
+    showing them    _hypotheses, _findings, _summary, _report, _plots
 """
 
 from importlib import import_module

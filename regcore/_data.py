@@ -248,8 +248,9 @@ class Data:
     def _blocked_gram(self, weights: Array | None, values: Array) -> tuple[Array, Array]:
         p, ones = len(self.origin), np.ones(0)
         inner, edge, cross = np.zeros((p, p)), np.zeros(p), np.zeros(p)
-        # Each block is used only briefly here, so fewer calls gain more than the faster cache would.
-        for rows, block in self.blocks(least=3 * _BLOCK // (p + 1)):
+        # With no weighted copy to keep in the cache, longer blocks save more in calls than they cost.
+        least = min(3 * _BLOCK // (p + 1), self.n // 16) if weights is None else 0
+        for rows, block in self.blocks(least):
             ones = ones if len(ones) == len(block) else np.ones(len(block))
             w = ones if weights is None else weights[rows]
             edge += w @ block
