@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ridgewatch.ingest import otlp, otlp_protobuf
+from ridgewatch.ingest.faults import BadInput
 from tests.ingest.spans import CALL, export, span
 from tests.ingest.test_telemetry import READERS
 
@@ -134,6 +135,11 @@ def test_a_missing_and_a_repeated_field_do_not_pass_for_two_regular_attributes()
         body = nested(1, nested(2, b"".join(nested(2, content) for content in spans)))
         values, given = otlp_protobuf.read(body, NAMES).first(["a"])
         assert [value if there else None for value, there in zip(values, given, strict=True)] == expected
+
+
+def test_too_many_attributes_are_refused_before_they_are_read():
+    with pytest.raises(BadInput, match="1,000,000 attributes"):
+        otlp_protobuf.read(nested(1, nested(2, nested(2, nested(9, b"") * 1_000_001))), NAMES)
 
 
 def test_no_prompt_is_kept():

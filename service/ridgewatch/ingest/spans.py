@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgewatch.ingest.limits import MAX_SPANS, too_large
+from ridgewatch.ingest.limits import MAX_PARTS, MAX_SPANS, too_large
 from ridgewatch.ingest.values import Floats, Mask, Places
 
 SERVER, ERROR = 2, 2  # a span's kind, and its status
@@ -82,6 +82,9 @@ class Attributes:
     def __init__(self, lists: list[Sequence[Any]], form: Form, wanted: Mapping[str, int]) -> None:
         """`wanted` numbers the names from 1."""
         self.lists, self.form, self.wanted = lists, form, wanted
+        counts = list(map(len, lists))
+        if sum(counts) > MAX_PARTS:
+            raise too_large(f"{MAX_PARTS:,} attributes")
         kept: list[Any] = []
         numbers = array("I")
         for start in range(0, len(lists), STRIDE):
@@ -93,7 +96,7 @@ class Attributes:
             numbers.fromlist(found)
         codes = np.asarray(numbers)
         self.pairs, self.codes = np.fromiter(kept, object, len(kept)), codes[codes != 0]
-        self.owners = np.arange(len(lists)).repeat(list(map(len, lists)))[codes != 0]
+        self.owners = np.arange(len(lists)).repeat(counts)[codes != 0]
         self.present = set(np.bincount(self.codes).nonzero()[0].tolist())
 
     def first(self, names: Iterable[str]) -> Field | None:
