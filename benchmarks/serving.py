@@ -251,14 +251,18 @@ def segments(folders):
         load.row("Its slowest scrape and overview page, asked for every 15 s", times, "", "", "300 ms")
 
     with closing(Node(url, load.CONFIG, "benchmark")) as node:
-        minutes = []
-        for _ in range(11):
-            node.now += 60
-            node.send(load.events(60 * RATE, node.now - 60, node.now, models=SEGMENTS))
-            minutes.append(timed(lambda: node.processor.step(node.now)))
-        del minutes[0]  # which loaded the state
-    result = f"{statistics.median(minutes):.2f} s (the slowest of ten: {max(minutes):.2f} s)"
-    load.row("Its evaluation of a minute, read and stored", result, "", "", "1 s")
+        passes = []
+        for _ in range(11 * 60):  # a post and a pass each second
+            node.now += 1
+            node.send(load.events(RATE, node.now - 1, node.now, models=SEGMENTS))
+            passes.append(timed(lambda: node.processor.step(node.now)))
+    minutes = np.reshape(passes, (-1, 60))[1:]  # the first loaded the state
+    judging, rest = minutes.max(axis=1), minutes.sum(axis=1) - minutes.max(axis=1)
+    result = f"{np.median(judging):.2f} s (the slowest of ten: {judging.max():.2f} s)"
+    load.row("Its evaluation of a minute, with refits, until committed", result, "", "", "1 s")
+    load.row(
+        "The minute's other passes, which store events and states", f"{np.median(rest):.2f} s", "", "", ""
+    )
 
 
 def capacity(folders):

@@ -86,11 +86,6 @@ def sandwich(moves: Array, groups: ArrayLike | None = None) -> Array:
     return errors
 
 
-def standard_errors(X: Array, y: Array, fitted: Array, scale: float, groups: ArrayLike) -> Array:
-    """The M-estimator's `sandwich` for one grouping of the rows."""
-    return sandwich(influence(X, y, fitted, scale), groups)
-
-
 def shift(parts: Array, log_ratio: Array, scale: float) -> tuple[Array, float]:
     """The δ with which log(1 + parts·δ) best fits `log_ratio`, by Gauss–Newton, and its Huber loss."""
     limit, delta, factor = HUBER * scale, np.zeros(parts.shape[1]), np.ones(len(parts))

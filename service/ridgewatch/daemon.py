@@ -16,10 +16,11 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from ridgewatch.config import Config
+from ridgewatch.errors import Unavailable
 from ridgewatch.processor import Processor
 from ridgewatch.settings import Settings, StartError
 from ridgewatch.store import registry, retention
-from ridgewatch.store.database import Database, Unavailable
+from ridgewatch.store.database import Database
 from ridgewatch.store.inbox import Inbox
 from ridgewatch.store.reader import Reader
 from ridgewatch.web import app, server

@@ -19,9 +19,10 @@ import pyarrow as pa
 from ridgewatch.config import Config
 from ridgewatch.engine import ARCHIVE, CommandError, Engine
 from ridgewatch.engine.batch import from_bytes
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Command, Mark, Output, segment_label
 from ridgewatch.store import ledger, registry, tallies
-from ridgewatch.store.database import Database, Unavailable
+from ridgewatch.store.database import Database
 from ridgewatch.store.inbox import Outcome
 from ridgewatch.store.ledger import DAY, Entry, Pass
 from ridgewatch.store.registry import Hold

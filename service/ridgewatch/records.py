@@ -230,4 +230,5 @@ class Output(Struct):
     reports: list[SegmentReport] = []
     retired: list[dict[str, str]] = []  # segments that left memory
     faults: list[Fault] = []
+    lost: list[str] = []  # ids of the segments whose stored state did not load
     state: dict[str, bytes | None] = {}  # to store by key; None deletes

@@ -16,11 +16,10 @@ from benchmarks import load
 from ridgewatch.cli import remote as remote_module
 from ridgewatch.cli.remote import Remote
 from ridgewatch.engine.batch import schema
-from ridgewatch.errors import UserError
+from ridgewatch.errors import Unavailable, UserError
 from ridgewatch.ingest import otlp
 from ridgewatch.records import segment_id
 from ridgewatch.store import inbox
-from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Post
 from ridgewatch.web.metrics import HELP
 from tests.servers import wait_for

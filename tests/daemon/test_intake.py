@@ -7,8 +7,8 @@ from threading import Event
 import pytest
 
 from benchmarks import load
+from ridgewatch.errors import Unavailable
 from ridgewatch.ingest.faults import Receipt
-from ridgewatch.store.database import Unavailable
 from ridgewatch.web import intake as module
 from ridgewatch.web.errors import Refusal
 

@@ -4,14 +4,15 @@ import copy
 import time
 from unittest.mock import Mock
 
+import pytest
 from sqlalchemy import func, select
 
 from benchmarks import load
 from ridgewatch import processor
-from ridgewatch.engine import Engine
+from ridgewatch.engine import Engine, storage
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Mark, moment, segment_id
 from ridgewatch.store import ledger, registry, retention, tables
-from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Key, Post
 
 NOW, HOUR, DAY = time.time(), 3_600, 86_400
@@ -57,18 +58,26 @@ def test_an_error_that_passes_costs_no_event(database, start_node, monkeypatch):
     assert node.work().set_aside == 0 and node.reader.reports()[0].events == 2_000
 
 
-def test_a_segment_whose_state_is_damaged_is_reported_and_the_rest_go_on(database, start_node):
+@pytest.mark.parametrize("part", storage.PARTS)
+def test_a_segment_whose_state_is_damaged_is_reported_and_the_rest_go_on(database, start_node, part):
     node = start_node(database)
-    node.send(load.events(2_000, NOW - 5 * HOUR, NOW - HOUR, models=2))
+    node.send(load.events(2_000, NOW - 5 * HOUR, NOW - 2 * HOUR, models=2))
+    node.send(load.events(600, NOW - 2 * HOUR, NOW - HOUR, models=2, slower=2))
     node.work()
+
+    def paging():
+        return {each.segment["model"] for each in node.reader.incidents(open=True) if each.kind == "drift"}
+
+    assert paging() == {"m0", "m1"}
     with node.database.write() as connection:
         connection.execute(
-            tables.state.update().where(tables.state.c.key == f"segment/{M0}").values(value=b"torn")
+            tables.state.update().where(tables.state.c.key == f"segment/{M0}{part}").values(value=b"torn")
         )
     node.close()
     node = start_node(database)
-    node.send(load.events(500, NOW - HOUR, NOW, models=2))
+    node.send(load.events(500, NOW - HOUR, NOW, models=2, slower=2))
     status = node.work()
+    assert paging() == {"m1"}
     assert status.backlog == 0 and any("set aside" in note for note in status.notes)
     assert node.reader.reports()[-1].newest_at > moment(NOW - 600)
 

@@ -35,7 +35,7 @@ def test_the_robust_fit_is_the_gamma_model_when_nothing_is_outlying():
     oracle = model.fit(cov_type="HC0")
     coef = moments.solve()
     assert coef == pytest.approx(oracle.params, rel=2e-3)
-    errors = proportional.standard_errors(X, y, coef[0] + X @ coef[1:], scale, np.arange(2_000))
+    errors = proportional.sandwich(proportional.influence(X, y, coef[0] + X @ coef[1:], scale))
     assert errors == pytest.approx(oracle.bse, rel=0.05)
 
 

@@ -26,7 +26,8 @@ def test_without_outliers_the_sandwich_is_that_of_weighted_least_squares(amounts
     expected = robust.bse * (count / (count - 1)) ** 0.5
     moves = proportional.influence(X, y, fitted, 0.001)
     assert_allclose(proportional.sandwich(moves, groups if grouped else None), expected, rtol=1e-6)
-    assert_allclose(proportional.standard_errors(X, y, fitted, 0.001, groups), expected, rtol=1e-6)
+    errors = proportional.sandwich(proportional.influence(X, y, fitted, 0.001), groups)
+    assert_allclose(errors, expected, rtol=1e-6)
 
 
 def test_errors_are_nan_where_the_rows_cannot_tell(amounts):

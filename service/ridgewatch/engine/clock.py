@@ -23,10 +23,8 @@ Times = TypeVar("Times", float, Array)
 
 def timely(segment: Segment, rows: Rows) -> Rows:
     """Without those that are too late to count."""
-    if not len(rows) or rows.time.min() >= max(segment.newest, rows.time.max()) - LATE:
-        return rows
     late = rows.time < np.maximum(np.maximum.accumulate(rows.time), segment.newest) - LATE
-    return rows[~late] if late.any() else rows
+    return rows[~late] if np.count_nonzero(late) else rows
 
 
 def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> None:

@@ -66,7 +66,7 @@ class Engine:
         )
         self._roster = Roster(self._plan, self._ledger, recall)
         self._segments, self._history = self._roster.segments, History(self._roster)
-        self._turn = False  # whether some uneventful segments are due to be stored
+        self._turn = False  # whether a minute has begun since the last drain
         self._passed = self._minute = 0.0
         entries = {}
         for name in state:

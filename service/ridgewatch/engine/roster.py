@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from heapq import nsmallest
 
 from msgspec import MsgspecError, Struct
 
@@ -16,7 +17,8 @@ from ridgewatch.errors import Unavailable
 from ridgewatch.records import Fault, Incident, Mark, Output, SegmentReport, segment_id
 
 NEWCOMER_IDLE = 10 * MINUTE  # after this long, a segment without a fit may give its place to another
-STORED_A_MINUTE, LEAST_STORED = 0.1, 16  # of the uneventful segments
+STORED_EVERY = 10  # minutes, for an uneventful segment
+STORED_A_PASS = 16  # so that storing hardly delays the pass that judges a minute
 
 Key = tuple[str, ...]  # a segment's `by` values
 
@@ -40,6 +42,7 @@ class Roster:
         self.unsaved: dict[Key, int] = {}  # the last journal entry that the stored form has
         self.urgent: set[Key] = set()  # to store at the next drain
         self.out = Output()
+        self._share = 0  # of uneventful segments, still to store in this minute
         self._incidents: dict[str, Incident] = {}
         self._reports: dict[Key, SegmentReport] = {}
 
@@ -68,6 +71,8 @@ class Roster:
         except (MsgspecError, ValueError) as error:
             self.out.faults.append(Fault({"state": name}, f"its stored state does not load: {error}"))
             self.out.state |= storage.erased(name)
+            if name.startswith(SEGMENT):
+                self.out.lost.append(name.removeprefix(SEGMENT))
             return None
 
     def recalled(self, key: Key) -> Segment | None:
@@ -142,10 +147,16 @@ class Roster:
             self.urgent.add(key)
 
     def store(self, turn: bool, everything: bool) -> None:
-        """Eventful segments at once; the others in turn, each within about ten minutes."""
-        share = max(LEAST_STORED, int(STORED_A_MINUTE * len(self.segments))) if turn else 0
-        waiting = sorted(self.unsaved, key=self.unsaved.__getitem__) if turn or everything else []
-        due, self.urgent = self.urgent.union(waiting if everything else waiting[:share]), set()
+        """Eventful segments at once, and the others in turn. `turn` says that a minute has begun."""
+        count = len(self.unsaved) if everything else 0
+        if turn:  # what is left of the last minute's share cannot wait
+            count, self._share = count + self._share, max(STORED_A_PASS, len(self.segments) // STORED_EVERY)
+        more = min(self._share, STORED_A_PASS)
+        self._share -= more
+        due, self.urgent = (
+            self.urgent.union(nsmallest(count + more, self.unsaved, key=self.unsaved.__getitem__)),
+            set(),
+        )
         for key, segment in self.segments.items():
             if segment.revised or segment.earlier or key in due:
                 self.out.state |= storage.written(self.name(SEGMENT, key), segment, whole=False)

@@ -1,11 +1,11 @@
 """The engine's state is Structs of arrays. An array is replaced, never written to, once it is state."""
 
-from collections.abc import Sequence
 from copy import copy
 from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,29 +17,26 @@ TINY = 1e-30  # the least divisor
 
 
 class Columns(msgspec.Struct, frozen=True):
-    """Arrays that share their last axis."""
+    """Arrays that share their last axis; the first has no other."""
 
     def __len__(self) -> int:
-        return int(getattr(self, self.__struct_fields__[0]).shape[-1])
+        return len(astuple(self)[0])
 
     def __getitem__(self, at: slice | Array) -> Self:
-        arrays = msgspec.structs.astuple(self)
+        arrays = astuple(self)
         if isinstance(at, slice):
             return type(self)(*[array[..., at] for array in arrays])
         at = at.nonzero()[0] if at.dtype == bool else at
-        return type(self)(*[array.take(at, axis=-1) for array in arrays])
+        return type(self)(*[array.take(at, -1) for array in arrays])
 
     def __add__(self, other: Self) -> Self:
-        return self.joined([self, other])
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        arrays = zip(*map(msgspec.structs.astuple, parts), strict=True)
-        return cls(*[np.concatenate(column, axis=-1) for column in arrays])
+        return type(self)(
+            *[np.concatenate(pair, -1) for pair in zip(astuple(self), astuple(other), strict=True)]
+        )
 
     def copy(self) -> Self:
         """Lets go of the larger arrays that slices keep alive."""
-        return type(self)(*[array.copy() for array in msgspec.structs.astuple(self)])
+        return type(self)(*[array.copy() for array in astuple(self)])
 
 
 def clone(state: T) -> T:
@@ -51,7 +48,7 @@ def clone(state: T) -> T:
         twin = {key: clone(item) if isinstance(item, msgspec.Struct) else item for key, item in state.items()}
     elif isinstance(state, msgspec.Struct) and not state.__struct_config__.frozen:
         twin = copy(state)
-        for name, value in zip(state.__struct_fields__, msgspec.structs.astuple(state), strict=True):
+        for name, value in zip(state.__struct_fields__, astuple(state), strict=True):
             if isinstance(value, list | dict | msgspec.Struct):
                 setattr(twin, name, clone(value))
     return twin  # type: ignore[no-any-return]

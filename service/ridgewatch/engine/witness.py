@@ -33,9 +33,8 @@ class Witness:
         """An even sample from row `start` to the end of bucket `end`."""
         stop = int(self.segment.buckets.stop[end])
         rarity = 1.0 if target is None else self.segment.rarity[target]
-        sources = self.segment.pending.recent, self.block
-        parts = (samples.between(rows, start, stop, stop, rarity).compact() for rows in sources)
-        return Rows.joined(list(parts))
+        earlier = samples.between(self.segment.pending.recent, start, stop, stop, rarity)
+        return earlier + samples.between(self.block, start, stop, stop, rarity).compact()
 
     def confirms(self, rule: Rule, channel: int, start: int, end: int, bar: float) -> bool:
         window = self.segment.buckets[start : end + 1]

@@ -18,7 +18,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ridgewatch.errors import Unavailable as Unavailable
+from ridgewatch.errors import Unavailable
 from ridgewatch.settings import StartError
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from msgspec.msgpack import encode
 from sqlalchemy import ColumnElement, Connection, Table, select
 
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Mark, Output, SegmentReport, segment_id
 from ridgewatch.store import tables, tallies
-from ridgewatch.store.database import Database, Unavailable
+from ridgewatch.store.database import Database
 from ridgewatch.store.inbox import Kind, Outcome
-from ridgewatch.store.registry import Hold, swap
+from ridgewatch.store.registry import Hold, supersede, swap
 from ridgewatch.store.tables import inbox, monitors, state
 from ridgewatch.store.tallies import Tally
 
@@ -96,7 +97,7 @@ def recall(database: Database, monitor_id: int, key: str) -> bytes | None:
 def commit(database: Database, hold: Hold, replica: str, done: Pass) -> bool:
     """Record a pass and delete its entries. False, with nothing written, if another replica was first."""
     now, output = done.at, done.output
-    exported = bool(output.reports or output.retired or output.incidents or done.marks)
+    exported = bool(output.reports or output.retired or output.lost or output.incidents or done.marks)
     with database.write() as connection:
         if not swap(
             connection,
@@ -135,6 +136,9 @@ class Writer:
     monitor_id: int
 
     def output(self, output: Output, now: float) -> None:
+        for lost in output.lost:  # the engine can no longer end its incidents
+            supersede(self.connection, self.monitor_id, None, now, tables.incidents.c.segment == lost)
+        self.delete(tables.segments, "segment", output.lost)
         self.delete(state, "key", [key for key, value in output.state.items() if value is None])
         self.upsert(
             state, ({"key": k, "at": now, "value": v} for k, v in output.state.items() if v is not None)

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Select, Table, false, select
 from ridgewatch.config import Config
 from ridgewatch.engine import describe, storage
 from ridgewatch.engine.storage import Stored
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import (
     Fit,
     Incident,
@@ -24,7 +25,7 @@ from ridgewatch.records import (
     segment_label,
 )
 from ridgewatch.store import snapshot, tables
-from ridgewatch.store.database import PATIENCE, Database, Unavailable
+from ridgewatch.store.database import PATIENCE, Database
 from ridgewatch.store.status import Status, StoredMark
 
 T = TypeVar("T")

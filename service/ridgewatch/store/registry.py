@@ -11,7 +11,7 @@ import time
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from ridgewatch.config import Config
 from ridgewatch.records import Incident, moment
@@ -85,7 +85,7 @@ def claim(database: Database, hold: Hold, replica: str) -> bool:
         if not swap(connection, hold, holder=replica, retired_at=None, revision=monitors.c.revision + 1):
             return False
         if hold.retired_at:
-            _supersede(connection, hold.id, hold.retired_at, None)
+            supersede(connection, hold.id, hold.retired_at, None)
     return True
 
 
@@ -99,13 +99,19 @@ def retire(database: Database, hold: Hold) -> None:
     now = time.time()
     with database.write() as connection:
         if swap(connection, hold, holder=None, retired_at=now):
-            _supersede(connection, hold.id, None, now)
+            supersede(connection, hold.id, None, now)
 
 
-def _supersede(connection: Connection, monitor_id: int, before: float | None, after: float | None) -> None:
+def supersede(
+    connection: Connection,
+    monitor_id: int,
+    before: float | None,
+    after: float | None,
+    *only: ColumnElement[bool],
+) -> None:
     """Resolve the open incidents at the time `after`, or reopen those that were resolved so at `before`."""
     chosen = select(incidents).where(incidents.c.monitor_id == monitor_id, incidents.c.resolved_at == before)
-    for row in connection.execute(chosen).all():
+    for row in connection.execute(chosen.where(*only)).all():
         incident = msgspec.msgpack.decode(row.record, type=Incident)
         incident.resolved_at, incident.resolution = (moment(after), "superseded") if after else (None, None)
         values = {"resolved_at": after, "record": msgspec.msgpack.encode(incident)}

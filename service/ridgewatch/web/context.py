@@ -11,8 +11,8 @@ from uuid import uuid4
 from starlette.concurrency import run_in_threadpool
 
 from ridgewatch.config import Config, Monitor
+from ridgewatch.errors import Unavailable
 from ridgewatch.records import Accept, Command
-from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Key, Post
 from ridgewatch.store.reader import Reader
 from ridgewatch.web.errors import Refusal

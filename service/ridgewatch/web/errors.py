@@ -2,8 +2,8 @@
 
 import msgspec
 
+from ridgewatch.errors import Unavailable
 from ridgewatch.ingest.faults import BadInput
-from ridgewatch.store.database import Unavailable
 
 RETRY_AFTER = "2"  # seconds; OpenTelemetry's SDK drops a batch if told to wait beyond its 10 s
 REASONS = {  # the label of ridgewatch_requests_refused_total

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 from starlette.types import Receive
 
+from ridgewatch.errors import Unavailable
 from ridgewatch.ingest.limits import GZIP_MAGIC, MAX_BODY, inflate
-from ridgewatch.store.database import Unavailable
 from ridgewatch.store.inbox import Inbox, Key, Post
 from ridgewatch.store.reader import Reader
 from ridgewatch.web.errors import OVERLOADED, Refusal
