@@ -24,7 +24,7 @@ def spread(values: Array) -> float:
     return MAD_TO_SD * float(deviation[middle])
 
 
-def weights(y: Array, fitted: Array, scale: float) -> Array:
+def weights(y: Array, fitted: Array, scale: Array | float) -> Array:
     """1/ŷ², times Huber's factor for the relative residual."""
     limit = HUBER * scale
     return limit / (np.maximum(np.abs(y - fitted), limit * fitted) * fitted)

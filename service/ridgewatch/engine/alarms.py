@@ -75,10 +75,10 @@ class _Pass:
 
     def __init__(self, alarm: Alarm, rule: Rule, evidence: Evidence, witness: Witness) -> None:
         self.alarm, self.rule, self.evidence, self.witness = alarm, rule, evidence, witness
-        self.buckets, self.first = evidence.buckets, evidence.first
-        self.mean = rule.sign * evidence.mean[rule.channels]
-        self.sd = evidence.sd[rule.channels]
-        self.threshold = threshold(rule.caution * evidence.limit[rule.channels], rule.floors)
+        self.buckets, self.first, self.table = evidence.buckets, evidence.first, evidence.table
+        self.mean = rule.sign * self.table.mean[rule.channels]
+        self.sd = self.table.sd[rule.channels]
+        self.threshold = threshold(rule.caution * self.table.limit[rule.channels], rule.floors)
         self.breach = self.mean > self.threshold
         self.calm = evidence.calm(alarm.channel)
         if rule.sign < 0:
@@ -96,7 +96,7 @@ class _Pass:
         if breach.any():
             # It must still be going on: no shorter window may speak against the level.
             mean = self.mean[..., b:]
-            valid = self.evidence.valid[self.rule.channels, :, b:]
+            valid = self.table.valid[self.rule.channels, :, b:]
             at_most = np.where(valid, mean + LENIENCY * self.sd[..., b:], np.inf)
             breach &= np.minimum.accumulate(at_most, axis=1) > mean / 2
         for at, c, k in np.argwhere(breach.transpose(2, 0, 1)).tolist():
@@ -117,7 +117,7 @@ class _Pass:
 
     def _fires(self, c: int, k: int, b: int) -> bool:
         alarm, rule, buckets = self.alarm, self.rule, self.buckets
-        start, end = int(self.evidence.starts[k, b]), self.first + b
+        start, end = int(self.table.starts[k, b]), self.first + b
         bar = float(self.threshold[c, k, b])
         excess, weight = self._excess(c, start, end)
         at = buckets.at[start : end + 1]
@@ -128,7 +128,7 @@ class _Pass:
         if surplus[-1] - worst.max() <= 0 and not (burst and weight.sum() >= BURST_ROWS):
             return False
         onset = self._onset(c, float(self.mean[c, k, b]), end)
-        onset = min(onset, max(start, int(self.evidence.starts[0, b])))  # fewer rows could not be explained
+        onset = min(onset, max(start, int(self.table.starts[0, b])))  # fewer rows could not be explained
         onset += int(np.flatnonzero(np.diff(buckets.at[onset : end + 1], prepend=-np.inf) > DAY)[-1])
         if rule.ceiling < max(self._level(c, min(onset + 1, end), end), self.mean[c, 0, b]):
             return False
@@ -198,7 +198,7 @@ class _Pass:
             return b + at + 1
         assert alarm.incident
         if worse[at] or eased[at]:
-            start = int(evidence.starts[0 if worse[at] else 2, b + at])
+            start = int(self.table.starts[0 if worse[at] else 2, b + at])
             alarm.since, alarm.notified = int(self.buckets.start[start]), self._severity(start, end)
         age = 0 if worse[at] else now - alarm.incident.fired_at.timestamp()
         alarm.review_at = now + min(max(age, FIRST_REVIEW), LAST_REVIEW)
@@ -207,16 +207,16 @@ class _Pass:
         return b + at + 1
 
     def _recovered(self, c: int, b: int, after: Array) -> Array:
-        evidence, level = self.evidence, self.alarm.level
+        level = self.alarm.level
         mean, sd, lead = self.mean[c, :, b:], self.sd[c, :, b:], self.alarm.lead
         low = mean < np.maximum(CLEAR * self.rule.floors[c], sd)
-        sd = np.maximum(sd, np.sqrt(self.alarm.scatter * evidence.alone[lead, :, b:]))
+        sd = np.maximum(sd, np.sqrt(self.alarm.scatter * self.table.alone[lead, :, b:]))
         apart = level - mean > RECOVERY_EVIDENCE * sd
         apart[-1] = True
-        rows = evidence.rows[self.rule.channels, :, b:]
+        rows = self.table.rows[self.rule.channels, :, b:]
         # A slice that has no rows any more, such as a version that was rolled back, is over too.
         gone = (rows[c] == 0) & (self.alarm.share * rows[0] > GONE)
-        clear = (low & apart & evidence.valid[lead, :, b:]) | gone
+        clear = (low & apart & self.table.valid[lead, :, b:]) | gone
         clear &= (
             after
             & (self.calm[:, b:] | (self.rule.sign < 0))
@@ -238,7 +238,7 @@ class _Pass:
         )
         beyond = (
             ratio - 2 * doubt > self.alarm.notified + np.clip(self.alarm.notified, *ESCALATION)
-        ) & evidence.valid[rule.target, :2, b:]
+        ) & self.table.valid[rule.target, :2, b:]
         worse: Array = beyond.all(axis=0) & after[0]
         return worse
 

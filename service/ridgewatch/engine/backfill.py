@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ridgewatch.engine import clock, fits, learning, reports, samples, storage
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
+from ridgewatch.engine.cohorts import alone
 from ridgewatch.engine.diary import LENGTH
 from ridgewatch.engine.learner import Learner, Subject
 from ridgewatch.engine.roster import Key, Roster
@@ -53,7 +54,7 @@ class History:
                 timely = clock.timely(past, before)
                 counts["late"] += len(before) - len(timely)
                 if len(timely):
-                    clock.advance(past, roster.context(past), timely, names)
+                    alone(clock.advance(past, roster.context(past), timely, names))
                 roster.out.state |= storage.written(roster.name(HISTORY, key), past)
 
     def _continue(self, key: Key, rows: Rows, names: Names, now: float | None) -> None:
@@ -61,12 +62,12 @@ class History:
         segment = self._roster.segments[key]
         with self._roster.working_on(key, now, len(rows)) as context:
             known = {incident.id for incident in segment.open_incidents()}
-            clock.advance(segment, context, rows, names)
+            alone(clock.advance(segment, context, rows, names))
             segment.end_incidents(context, segment.newest, "superseded", sparing=known)
             segment.heard, segment.previewed = now or segment.newest, segment.events
             context.incidents = {id: each for id, each in context.incidents.items() if id in known}
             self._roster.urgent.add(key)  # these rows are in no journal
-            context.report = reports.report(*clock.as_shown(segment, context))
+            context.report = reports.report(*alone(clock.as_shown(segment, context)))
 
     def step(self, step: str, now: float) -> None:
         """One run at a time. One that has fallen silent gives way to the next, and its rows are forgotten."""
@@ -94,7 +95,7 @@ class History:
                     context.fits += fits.records(context.plan, past)
                 else:
                     _merge(live, past, context)
-                context.report = reports.report(*clock.as_shown(live, context))
+                context.report = reports.report(*alone(clock.as_shown(live, context)))
         self.segments = {}
 
 
@@ -120,7 +121,7 @@ def _differ(subject: Subject, own: Learner, other: Learner, least: float) -> boo
 
 def _merge(live: Segment, past: Segment, context: Context) -> None:
     plan, known, aside = context.plan, live.known, Context(context.plan, context.alerts, context.marks)
-    clock.close_open_bucket(past, aside)
+    alone(clock.close_open_bucket(past, aside))
     learning.learn(past, aside, past.events + learning.HOLD_ROWS, past.newest + 2 * learning.HOLD)
     old, at = past.known, live.newest
     halved = samples.halvings(at - past.newest, known.rows)

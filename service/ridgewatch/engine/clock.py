@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ridgewatch.engine import learning, silence
 from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.cohorts import Task
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import HOUR, MINUTE, Array, clone
@@ -27,7 +28,7 @@ def timely(segment: Segment, rows: Rows) -> Rows:
     return rows[~late] if np.count_nonzero(late) else rows
 
 
-def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> None:
+def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> Task[None]:
     """Takes timely rows in order of arrival, and judges and learns as far as they close buckets."""
     _name(segment, rows, names)
     if segment.notices:
@@ -46,7 +47,7 @@ def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> Non
     segment.events, segment.newest = first + total, float(clock[-1])
     segment.silent, segment.patience = False, None
     if cuts:
-        _close(segment, context, rows, np.array([-1, *cuts]) + 1, clock, reported)
+        yield from _close(segment, context, rows, np.array([-1, *cuts]) + 1, clock, reported)
         segment.closed, rows = float(clock[cuts[-1]]), rows[cuts[-1] + 1 :]
     segment.open = rows.copy()
     _forget_names(segment)
@@ -54,7 +55,7 @@ def advance(segment: Segment, context: Context, rows: Rows, names: Names) -> Non
 
 def _close(
     segment: Segment, context: Context, rows: Rows, edges: Array, clock: Array, reported: float
-) -> None:
+) -> Task[None]:
     """The buckets between these edges, in blocks that end where it learns or traffic pauses for long."""
     begins, numbers, lasts = clock[edges], rows.seq[edges], clock[edges[1:] - 1]
     at, gaps = np.minimum(_minute_end(lasts), begins[1:]), begins[1:] - lasts
@@ -65,7 +66,7 @@ def _close(
         due = learning.first_due(segment, numbers, begins)
         stop = min(max(due, b + 1), ends[bisect_left(ends, b + 1)])
         block = rows[int(edges[b]) : int(edges[stop])]
-        watch(segment, context, block, edges[b : stop + 1] - edges[b], at[b:stop])
+        yield from watch(segment, context, block, edges[b : stop + 1] - edges[b], at[b:stop])
         for i in pauses[bisect_left(pauses, b) : bisect_left(pauses, stop)]:
             _pause(segment, context, float(lasts[i]), float(begins[i + 1]), int(numbers[i + 1]), reported)
         if due <= stop:
@@ -85,23 +86,25 @@ def _pause(segment: Segment, context: Context, last: float, until: float, row: i
                 alarm.close(row)
 
 
-def close_open_bucket(segment: Segment, context: Context) -> None:
+def close_open_bucket(segment: Segment, context: Context) -> Task[None]:
     """Out of turn: for a preview, or before an operator's command."""
     if len(segment.open):
         rows, segment.open, segment.closed = segment.open, segment.open[:0], segment.newest
-        watch(segment, context, rows, np.array([0, len(rows)]), _minute_end(np.array([segment.newest])))
+        yield from watch(
+            segment, context, rows, np.array([0, len(rows)]), _minute_end(np.array([segment.newest]))
+        )
 
 
-def as_shown(segment: Segment, context: Context) -> tuple[Segment, Context]:
+def as_shown(segment: Segment, context: Context) -> Task[tuple[Segment, Context]]:
     """A copy with the open bucket judged, for reading only."""
     trial, aside = clone(segment), Context(context.plan, context.alerts, context.marks)
-    close_open_bucket(trial, aside)
+    yield from close_open_bucket(trial, aside)
     return trial, aside
 
 
-def preview(segment: Segment, context: Context) -> Segment:
+def preview(segment: Segment, context: Context) -> Task[Segment]:
     """`as_shown`, and the incidents that open in the copy are reported early. No fit is touched."""
-    trial, aside = as_shown(segment, context)
+    trial, aside = yield from as_shown(segment, context)
     segment.previewed, context.evidence = segment.events, aside.evidence
     for key, alarm in trial.alarms.items():
         own = segment.alarms.get(key)

@@ -6,6 +6,7 @@ from ridgewatch.config import Monitor
 from ridgewatch.engine import acceptance, clock, fits, learning, reports, storage
 from ridgewatch.engine import rows as reading
 from ridgewatch.engine.acceptance import CommandError
+from ridgewatch.engine.cohorts import alone
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.storage import Stored
@@ -14,7 +15,7 @@ from ridgewatch.records import Accept, Prediction, Restore, SegmentDetail
 
 def apply(segment: Segment, context: Context, command: Accept | Restore, now: float) -> None:
     plan = context.plan
-    clock.close_open_bucket(segment, context)
+    alone(clock.close_open_bucket(segment, context))
     with fits.published(segment, context):
         if isinstance(command, Accept):
             acceptance.accept(segment, context, command.incident, now)
@@ -43,7 +44,7 @@ def _stored(name: str, monitor: Monitor, stored: Stored) -> tuple[Segment, Conte
 
 def describe(name: str, monitor: Monitor, stored: Stored) -> SegmentDetail:
     """From a segment's stored state, without an engine."""
-    return reports.detail(*clock.as_shown(*_stored(name, monitor, stored)))
+    return reports.detail(*alone(clock.as_shown(*_stored(name, monitor, stored))))
 
 
 def predict(

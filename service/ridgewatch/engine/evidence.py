@@ -1,14 +1,16 @@
 """Each channel's window means, set against their noise."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ridgewatch.engine import windows
+from ridgewatch.engine import rules, windows
 from ridgewatch.engine.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.state import Array
-from ridgewatch.engine.windows import COUNT, EXPECTED, LOG_RATIO, OBSERVED, Buckets
+from ridgewatch.engine.rules import Rule
+from ridgewatch.engine.state import Array, beside, each_repeated
+from ridgewatch.engine.windows import COUNT, EXPECTED, LOG_RATIO, OBSERVED, Buckets, Spans, Windows
 
 # The tail, and all slices together, each get this share of the main channel's chance crossings.
 # In the far tail of the normal, dividing a chance by m adds 2·ln(m) to z².
@@ -19,73 +21,154 @@ SLICE_WANDER = 2.0  # a slice's shared variance against the whole's, in which se
 
 
 class Gauge:
-    """What knowledge adds to a window's sums to give its noise. Arrays of [channels, windows, 1]."""
+    """What a segment's knowledge adds to a window's sums, to give its noise and its limit."""
 
-    def __init__(self, plan: Plan, known: Knowledge) -> None:
+    def __init__(self, plan: Plan, known: Knowledge, judged: list[Rule]) -> None:
         assert known.limits and known.spread is not None and known.correlation is not None
-        limits, channels = known.limits, known.usual.shape[1]
+        self.plan, self.cycles, self.usual = plan, known.cycles, known.usual_level(plan)
+        limits, channels, targets = known.limits, len(self.usual), len(plan.targets)
         parents = plan.parents(channels)
-        self.usual, self.cycles, self.seconds = known.usual_level(plan), known.cycles, limits.seconds[:, None]
-        shared, z = limits.shared[parents, :, None], limits.z[parents, :, None]
+        shared, z = limits.shared[parents], limits.z[parents]
         if channels > plan.mains:
             shared[plan.mains :] *= SLICE_WANDER
-            slots = (channels - plan.mains) / len(plan.targets)
-            z[plan.mains :] = np.sqrt(z[plan.mains :] ** 2 + 2 * np.log(slots / SIDE_BUDGET))
-        tails = slice(len(plan.targets), plan.extrapolation)
+            z[plan.mains :] = np.sqrt(z[plan.mains :] ** 2 + 2 * np.log(plan.slot(channels) / SIDE_BUDGET))
+        tails = slice(targets, plan.extrapolation)
         z[tails] = np.sqrt(z[tails] ** 2 - 2 * np.log(SIDE_BUDGET))
-        self.shared, self.z = shared, z
 
-        behind = known.usual[1, :, None, None].copy()  # rows behind the level that a channel is compared with
-        behind[: len(plan.targets), 0, 0] = [min(each.rows, len(each.sample.rows)) for each in known.learners]
-        self.least_rows = np.where(behind >= LEAST_USUAL_ROWS, LEAST_ROWS, np.inf)
+        behind = known.usual[1, :, None].copy()  # rows behind the level that a channel is compared with
+        behind[:targets, 0] = [min(each.rows, len(each.sample.rows)) for each in known.learners]
         # The level and the spread are themselves estimates; the second factor is Student's.
         doubt = 1 / np.maximum(behind, 1)
-        variance = known.spread[parents, None, None] ** 2 * (1 + doubt * (z**2 + 1) / 2)
-        self.level_variance = doubt * variance
-        self.alone_variance = limits.deflation[parents, :, None] * variance
-        self.paired_variance = known.correlation[parents, None, None] * self.alone_variance
-        # Rare hits are Poisson: (√expected + z/2)² lies about z²/4 hits beyond the normal limit.
-        self.lumps = plan.is_share(channels)[:, None, None] * z**2 / 4
+        variance = known.spread[parents, None] ** 2 * (1 + doubt * (z**2 + 1) / 2)
+        alone = limits.deflation[parents] * variance
+        floors, page_floors = np.full((2, channels, 1), np.inf)
+        for rule in judged:
+            floors[rule.channels] = np.minimum(floors[rule.channels], rule.floors[..., 0])
+        for t, rule in rules.paging(judged).items():
+            page_floors[t] = rule.floors[0, 0]
+        terms = _Terms(
+            usual=self.usual[:, None],
+            level=doubt * variance,
+            alone=alone,
+            paired=known.correlation[parents, None] * alone,
+            shared=shared,
+            seconds=limits.seconds,
+            z=z,
+            # Rare hits are Poisson: (√expected + z/2)² lies about z²/4 hits beyond the normal limit.
+            lumps=plan.is_share(channels)[:, None] * z**2 / 4,
+            least_rows=np.where(behind >= LEAST_USUAL_ROWS, LEAST_ROWS, np.inf),
+            floors=floors,
+            page_floors=page_floors,
+        )
+        self.terms = np.empty((len(terms), *z.shape))
+        for row, term in zip(self.terms, terms, strict=True):
+            row[:] = term
+
+
+class _Terms(NamedTuple):
+    """Arrays of [channels, windows]."""
+
+    usual: Array
+    level: Array  # the variance of that
+    alone: Array  # and the factors of a window's `alone` and `paired` in its own
+    paired: Array
+    shared: Array
+    seconds: Array
+    z: Array
+    lumps: Array
+    least_rows: Array
+    floors: Array  # the smallest change that any rule heeds
+    page_floors: Array  # and that pages
+
+
+class Case(NamedTuple):
+    gauge: Gauge
+    buckets: Buckets
+    first: int  # of those to weigh
+
+
+class Latest(NamedTuple):
+    """The windows that end at a segment's last bucket, as a report needs them."""
+
+    starts: list[int]
+    means: list[list[float]]  # by target
+    thresholds: list[list[float]]
+    outside: list[float]  # the share of rows beyond the territory, less its cycle; NaN if they are too few
+
+
+def weigh(cases: list[Case]) -> list["Evidence"]:
+    """The segments have the same number of channels."""
+    plan, lengths = cases[0].gauge.plan, [len(case.buckets) - case.first for case in cases]
+    spans = [windows.trailing(case.buckets, case.first) for case in cases]
+    seen = Windows.of(Spans(*map(beside, zip(*spans, strict=True))))
+    terms = _Terms(*each_repeated([case.gauge.terms for case in cases], lengths))
+    own = terms.level + terms.alone * seen.alone + terms.paired * seen.paired
+    # A window that is shorter than usual, after a pause, averages less of the shared noise.
+    short = np.maximum(terms.seconds / np.maximum(seen.seconds, 1), 1)
+    sd = np.sqrt(own + np.minimum(terms.shared * short, terms.shared[:, :1]))
+    mean, valid = seen.mean - terms.usual, seen.rows >= terms.least_rows
+    limit = np.where(valid, terms.z * sd + terms.lumps * seen.alone, np.inf)
+    table = Table(seen.starts, seen.rows, seen.alone, mean, sd, valid, limit)
+
+    stops, targets = np.cumsum(lengths), slice(len(plan.targets))
+    beyond = (np.abs(mean) > np.maximum(limit, terms.floors)).any(axis=1)
+    loud = np.logical_or.reduceat(beyond, stops - lengths, axis=1).T.tolist()
+    outside = np.where(valid[plan.extrapolation], seen.mean[plan.extrapolation], np.nan)
+    shown = seen.starts, mean[targets], threshold(limit[targets], terms.page_floors[targets]), outside
+    latest = map(
+        Latest, *(each.take(stops - 1, -1).transpose(-1, *range(each.ndim - 1)).tolist() for each in shown)
+    )
+    return [
+        Evidence(case, table, stop, {c for c, is_loud in enumerate(channels) if is_loud}, last)
+        for case, stop, channels, last in zip(cases, stops.tolist(), loud, latest, strict=True)
+    ]
+
+
+class Table(NamedTuple):
+    """Arrays of [channels, windows, buckets]; `starts` has no channels."""
+
+    starts: Array
+    rows: Array
+    alone: Array
+    mean: Array  # above the usual
+    sd: Array
+    valid: Array
+    limit: Array
 
 
 class Evidence:
-    """Arrays of [channels, windows, buckets], for the buckets from `first` on."""
+    """One segment's part of a table, for its buckets from `first` on."""
 
-    def __init__(self, plan: Plan, gauge: Gauge, buckets: Buckets, first: int) -> None:
-        self.plan, self.buckets, self.first = plan, buckets, first
-        self.usual, self.cycles, seen = gauge.usual, gauge.cycles, windows.trailing(buckets, first)
-        self.starts, self.rows, self.alone = seen.starts, seen.rows, seen.alone
-        self.mean: Array = seen.mean - self.usual[:, None, None]
-        own = gauge.level_variance + gauge.alone_variance * seen.alone + gauge.paired_variance * seen.paired
-        # A window that is shorter than usual, after a pause, averages less of the shared noise.
-        short = np.maximum(gauge.seconds / np.maximum(seen.seconds, 1), 1)
-        self.sd: Array = np.sqrt(own + np.minimum(gauge.shared * short, gauge.shared[:, :1]))
-        self.valid: Array = seen.rows >= gauge.least_rows
-        self.limit: Array = np.where(self.valid, gauge.z * self.sd + gauge.lumps * seen.alone, np.inf)
+    def __init__(self, case: Case, whole: Table, stop: int, loud: set[int], latest: Latest) -> None:
+        self.plan, self.usual, self.cycles = case.gauge.plan, case.gauge.usual, case.gauge.cycles
+        self.buckets, self.first, self._whole, self._stop = case.buckets, case.first, whole, stop
+        self.loud = loud  # the channels that are beyond both noise and floor in some window
+        self.latest = latest
 
-    def loud(self, floors: Array) -> set[int]:
-        """The channels that are beyond both their noise and these floors in some window."""
-        return set((np.abs(self.mean) > np.maximum(self.limit, floors)).nonzero()[0].tolist())
+    @cached_property
+    def table(self) -> Table:
+        start = self._stop - (len(self.buckets) - self.first)
+        return Table(*(array[..., start : self._stop] for array in self._whole))
 
     @cached_property
     def begins(self) -> Array:
         """The number of each window's first row."""
-        begins: Array = self.buckets.start.take(self.starts)
+        begins: Array = self.buckets.start.take(self.table.starts)
         return begins
 
     def calm(self, channel: int) -> Array:
         """[windows, buckets]: free of any allowance for a recurring job, which may or may not have run."""
         if not self.cycles:
-            return np.ones(self.starts.shape, bool)
+            return np.ones(self.table.starts.shape, bool)
         bumpy = windows.running(~self.cycles.calm(self.buckets.at)[channel])
-        calm: Array = bumpy[self.first + 1 :] == bumpy[self.starts]
+        calm: Array = bumpy[self.first + 1 :] == bumpy[self.table.starts]
         return calm
 
     @cached_property
     def totals(self) -> Array:
         """[targets, 4, windows, buckets]"""
         sums = windows.running(self.buckets.totals)
-        totals: Array = sums[..., None, self.first + 1 :] - sums.take(self.starts, axis=-1)
+        totals: Array = sums[..., None, self.first + 1 :] - sums.take(self.table.starts, axis=-1)
         return totals
 
 

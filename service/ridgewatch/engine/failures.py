@@ -11,6 +11,11 @@ PENALTY = 4.0  # the prior that one standard deviation of a feature moves the lo
 TRUSTED_STEP = 0.7  # in log-odds: a longer Newton step overshoots, so the fit starts again from its sample
 
 
+def chance(log_odds: Array) -> Array:
+    chance: Array = 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
+    return chance
+
+
 class Odds(Struct, frozen=True):
     """Larger requests may fail more often, never less.
 
@@ -43,8 +48,7 @@ class Odds(Struct, frozen=True):
         return line
 
     def expected(self, X: Array) -> Array:
-        chance: Array = 1 / (1 + np.exp(-self.line(X).clip(-30, 30)))
-        return chance
+        return chance(self.line(X))
 
     def level(self, X: Array) -> float:
         return float(self.expected(X).mean())

@@ -13,6 +13,7 @@ from ridgewatch.engine.acceptance import CommandError
 from ridgewatch.engine.backfill import History
 from ridgewatch.engine.batch import check
 from ridgewatch.engine.census import Census
+from ridgewatch.engine.cohorts import Task, alone, together
 from ridgewatch.engine.journal import Journal
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.roster import Key, Ledger, Roster
@@ -114,15 +115,16 @@ class Engine:
         for key, segment in list(self._segments.items()):
             if idle_seconds is not None and now - segment.heard > idle_seconds:
                 self._roster.retire(key, now, archive=True)
-            else:
-                self._wait(key, max(segment.heard, ledger.listening), now, now - GRACE)
+        together(
+            self._wait(key, max(segment.heard, ledger.listening), now, now - GRACE)
+            for key, segment in list(self._segments.items())
+        )
 
     def finish(self) -> None:
         """Ends a replay: the log's last moment stands in for the clock."""
         self._evaluate(None)
         now = max((segment.newest for segment in self._segments.values()), default=0.0)
-        for key, segment in list(self._segments.items()):
-            self._wait(key, segment.newest, now, np.inf)
+        together(self._wait(key, each.newest, now, np.inf) for key, each in list(self._segments.items()))
 
     def apply(self, command: Command, now: float) -> None:
         """Raises CommandError if the command cannot be carried out, which then changes nothing."""
@@ -176,7 +178,7 @@ class Engine:
                 self._roster.shelve(key)
 
     def _shown(self, segment: Segment) -> tuple[Segment, Context]:
-        return clock.as_shown(segment, self._roster.context(segment))
+        return alone(clock.as_shown(segment, self._roster.context(segment)))
 
     def _subject(self, command: Accept | Restore) -> Key:
         if isinstance(command, Restore):
@@ -213,25 +215,25 @@ class Engine:
                 segment.taken = self._journal.last
                 taking.append((key, own))
         ledger.evaluated, self._passed, self._oldest = self._journal.last, now or 0.0, np.inf
-        for key, own in taking:
-            self._advance(key, own, names, now)
+        together(self._advance(key, own, names, now) for key, own in taking)
         ledger.census.trim()
 
-    def _advance(self, key: Key, rows: Rows, names: Names, now: float | None) -> None:
+    def _advance(self, key: Key, rows: Rows, names: Names, now: float | None) -> Task[None]:
         segment = self._segments[key]
         with self._roster.working_on(key, now, len(rows)) as context:
-            clock.advance(segment, context, rows, names)
+            yield from clock.advance(segment, context, rows, names)
             segment.heard = now or segment.newest
             if now is not None:
-                shown = clock.preview(segment, context) if clock.is_over(segment, now - GRACE) else segment
+                over = clock.is_over(segment, now - GRACE)
+                shown = (yield from clock.preview(segment, context)) if over else segment
                 context.report = reports.report(shown, context)
 
-    def _wait(self, key: Key, heard: float, now: float, closed: float) -> None:
+    def _wait(self, key: Key, heard: float, now: float, closed: float) -> Task[None]:
         segment = self._segments[key]
         over = clock.is_over(segment, closed)
         if over or now - heard > MINUTE:
             with self._roster.working_on(key, now) as context:
-                shown = clock.preview(segment, context) if over else segment
+                shown = (yield from clock.preview(segment, context)) if over else segment
                 clock.wait(segment, context, heard, now)
                 if over or context.incidents:
                     shown.silent = segment.silent
@@ -243,14 +245,19 @@ class Engine:
         for entries in self._journal.redo(MAX_QUEUED):
             batch = journal.joined(entries)
             entry = np.repeat([number for number, _ in entries], [len(table) for _, table in entries])
-            rows, names = reading.read(self._plan, batch)
+            (rows, names), tasks = reading.read(self._plan, batch), []
             for key, at in reading.by_segment(self._plan, batch):
                 segment = self._segments.get(key)
                 if segment and len(own := clock.timely(segment, rows[at[entry[at] > stored[key]]])):
                     self._roster.unsaved[key], segment.taken = stored[key], self._ledger.evaluated
                     segment.heard = max(segment.heard, min(float(own.time.max()), ticked))
-                    with self._roster.working_on(key, ticked, len(own)):
-                        clock.advance(segment, self._roster.context(segment), own, names)
+                    tasks.append(self._take_again(key, own, names))
+            together(tasks)
+
+    def _take_again(self, key: Key, rows: Rows, names: Names) -> Task[None]:
+        segment = self._segments[key]
+        with self._roster.working_on(key, self._ledger.ticked, len(rows)):
+            yield from clock.advance(segment, self._roster.context(segment), rows, names)
 
 
 def _is_same_test(old: Mark, new: Mark) -> bool:

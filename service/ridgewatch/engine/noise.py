@@ -9,7 +9,7 @@ from ridgewatch.engine import windows
 from ridgewatch.engine.cycles import Cycles
 from ridgewatch.engine.diary import CELL, Diary
 from ridgewatch.engine.state import DAY, TINY, Array
-from ridgewatch.engine.windows import LEAST_ROWS, LENGTHS
+from ridgewatch.engine.windows import LEAST_ROWS, LENGTHS, Windows
 
 
 def _capped_variance(cap: float) -> float:
@@ -65,7 +65,7 @@ class Noise(Struct, frozen=True):
             regime = np.searchsorted(restarts, diary.at)
             mass = np.maximum(np.bincount(regime, weight[channel]), 1e-9)
             level[channel] -= (np.bincount(regime, weight[channel] * level[channel]) / mass)[regime]
-        seen = windows.trailing(diary.periods(weight, level), 0)
+        seen = Windows.of(windows.trailing(diary.periods(weight, level), 0))
         ends = np.arange(1, len(diary) + 1)
         cells = ends - seen.starts
         used = windows.running(weight > 0)

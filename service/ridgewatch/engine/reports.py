@@ -1,12 +1,11 @@
 """A segment's state, as people and metrics see it."""
 
 from math import expm1, isfinite
-from typing import NamedTuple
 
 import numpy as np
 
 from ridgewatch.engine import explanation, fits, timelines
-from ridgewatch.engine.evidence import Evidence, log_ratio, threshold
+from ridgewatch.engine.evidence import Case, Latest, log_ratio, weigh
 from ridgewatch.engine.learner import rows_needed
 from ridgewatch.engine.rows import Rows
 from ridgewatch.engine.segment import Context, Segment
@@ -30,34 +29,15 @@ PLOTTED_ROWS = 300
 HISTORY = 7 * DAY
 
 
-class _Latest(NamedTuple):
-    """The windows that end at the last bucket; `means` and `thresholds` are by target."""
-
-    starts: list[int]
-    begins: list[int]
-    means: list[list[float]]
-    thresholds: list[list[float]]
-
-
 def report(segment: Segment, context: Context) -> SegmentReport:
-    plan, yardstick, evidence, buckets = context.plan, segment.yardstick, context.evidence, segment.buckets
-    if not (evidence and evidence.buckets is buckets):
-        gauge = yardstick.gauge if len(buckets) else None
-        evidence = Evidence(plan, gauge, buckets, len(buckets) - 1) if gauge else None
-    count, outside = len(plan.targets), None
-    latest = _Latest([], [], [[]] * count, [[]] * count)
-    if evidence:
-        starts = evidence.starts[:, -1]
-        latest = _Latest(
-            starts.tolist(),
-            buckets.start[starts].tolist(),
-            evidence.mean[:count, :, -1].tolist(),
-            threshold(evidence.limit[:count, :, -1], yardstick.drift_floors).tolist(),
-        )
-        if evidence.valid[plan.extrapolation, SHOWN_WINDOW, -1]:
-            share = evidence.mean[plan.extrapolation, SHOWN_WINDOW, -1] + evidence.usual[plan.extrapolation]
-            # The bucket's base is the channel's cycle.
-            outside = min(max(float(share + buckets.base[plan.extrapolation, -1]), 0.0), 1.0)
+    plan, yardstick, buckets = context.plan, segment.yardstick, segment.buckets
+    latest, outside = None, None
+    if context.evidence and context.evidence.buckets is buckets:
+        latest = context.evidence.latest
+    elif yardstick.gauge and len(buckets):
+        latest = weigh([Case(yardstick.gauge, buckets, len(buckets) - 1)])[0].latest
+    if latest and isfinite(share := latest.outside[SHOWN_WINDOW]):
+        outside = min(max(share + float(buckets.base[plan.extrapolation, -1]), 0.0), 1.0)  # with its cycle
     targets = {name: _target(segment, context, t, latest) for t, name in enumerate(plan.targets)}
     states = {each.state for each in targets.values()}
     return SegmentReport(
@@ -73,9 +53,9 @@ def report(segment: Segment, context: Context) -> SegmentReport:
     )
 
 
-def _target(segment: Segment, context: Context, t: int, latest: _Latest) -> TargetReport:
+def _target(segment: Segment, context: Context, t: int, latest: Latest | None) -> TargetReport:
     plan, yardstick = context.plan, segment.yardstick
-    baseline = yardstick.baselines[t]
+    baseline = yardstick.baselines.get(t)
     shown = TargetReport(
         unit=plan.units[t],
         state="watching",
@@ -89,11 +69,17 @@ def _target(segment: Segment, context: Context, t: int, latest: _Latest) -> Targ
     if segment.silent:
         shown.state, shown.needs = "no_data", "requests; it has had none since its traffic stopped"
         return shown
-    sign, thresholds, since = yardstick.drift[t].sign, latest.thresholds[t], segment.judged_from[t]
-    usable = [k for k in PREFERRED if thresholds and isfinite(thresholds[k]) and latest.begins[k] >= since]
+    sign, usable = yardstick.signs[t], []
+    if latest:
+        thresholds, since = (
+            latest.thresholds[t],
+            int(segment.buckets.start.searchsorted(segment.judged_from[t])),
+        )
+        usable = [k for k in PREFERRED if isfinite(thresholds[k]) and latest.starts[k] >= since]
     if SHOWN_WINDOW not in usable and (blind := _blindness(segment, context, t, partial=bool(usable))):
         shown.state, shown.needs = blind
         return shown
+    assert latest
     paging = [k for k in usable if sign * latest.means[t][k] > thresholds[k]]
     k = paging[0] if paging and segment.open_incidents() else usable[0]
     totals = np.add.reduce(segment.buckets.totals[t, :, latest.starts[k] :], axis=1, dtype=float)

@@ -45,6 +45,11 @@ def of(plan: Plan, alerts: Alerts, known: Knowledge) -> list[Rule]:
     return [rule for rule in every if rule.target is None or known.learners[rule.target].model]
 
 
+def paging(rules: list[Rule]) -> dict[int, Rule]:
+    """For each target, the first rule that pages."""
+    return {rule.target: rule for rule in reversed(rules) if rule.kind == "drift" and rule.target is not None}
+
+
 @lru_cache(256)
 def _rules(plan: Plan, alerts: Alerts, slots: int, exact: tuple[bool, ...]) -> list[Rule]:
     """`exact` says which targets are costs that follow a formula."""

@@ -1,173 +1,195 @@
-"""Scores a block of rows against what was known before them, and sums the scores by bucket."""
+"""Scores blocks of rows against what was known before them, and sums the scores by bucket."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import regcore
 from regcore import proportional
+from ridgewatch.engine import failures
 from ridgewatch.engine.baseline import ABSURD, LOG_ABSURD
-from ridgewatch.engine.failures import Odds
 from ridgewatch.engine.learner import Subject
-from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.state import Array
+from ridgewatch.engine.state import MINUTE, Array, beside, each_repeated
+from ridgewatch.engine.suspects import UNUSUAL, Suspects
 from ridgewatch.engine.tenants import Crowd
-from ridgewatch.engine.territory import Territory
-from ridgewatch.engine.windows import (
-    COMMON,
-    EXPECTED,
-    LONGEST_PAUSE,
-    PAIRS,
-    SECONDS,
-    SQUARES,
-    WEIGHT,
-    Buckets,
-)
-from ridgewatch.engine.yardstick import Amounts, Yardstick
+from ridgewatch.engine.windows import COMMON, LONGEST_PAUSE, PAIRS, ROWS, SECONDS, SQUARES, WEIGHT, Buckets
+from ridgewatch.engine.yardstick import Yardstick
 
 
 @dataclass
 class Block:
-    """Rows in whole buckets."""
+    """One segment's rows in whole buckets, and what went before them."""
 
     rows: Rows
     edges: Array  # of the buckets in `rows`, from 0 to their number
     at: Array
-    previous_at: float
     places: list[Array]  # each row's slot, for each slice field
+    yardstick: Yardstick
+    earlier: Buckets
+    crowd: Crowd
 
 
 @dataclass
 class Scored:
-    buckets: Buckets
+    buckets: Buckets  # the earlier ones, then the block's
     crowd: Crowd
     held: dict[int, Array] = field(default_factory=dict)  # by target: each bucket's sums for XᵀWX and XᵀWy
-    expected: dict[int, Array] = field(default_factory=dict)  # by amount, for each row
-    residual: dict[int, Array] = field(default_factory=dict)  # zero where a row has no value
+    unusual: dict[int, Suspects] = field(default_factory=dict)  # by amount
 
 
-def score(plan: Plan, yardstick: Yardstick, block: Block, crowd: Crowd) -> Scored:
-    return _Scorer(plan, yardstick, block, crowd).run()
+def score(blocks: list[Block]) -> list[Scored]:
+    """Their yardsticks have one shape."""
+    return _Scorer(blocks).run()
 
 
 class _Scorer:
-    """The daemon runs this for each segment and minute, on few rows, so it counts its numpy calls."""
+    """Each segment's own models meet its own rows. All else is done on the blocks laid end to end."""
 
-    def __init__(self, plan: Plan, yardstick: Yardstick, block: Block, crowd: Crowd) -> None:
-        self.plan, self.yardstick, self.block, self.rows = plan, yardstick, block, block.rows
-        rows, size, self.starts = block.rows, len(block.at), block.edges[:-1]
-        self.counts = block.edges[1:] - self.starts
-        self.cycles = yardstick.cycles.at(block.at) if yardstick.cycles else None
-        self.sums = sums = np.zeros((COMMON + 2 * yardstick.channels, size))
-        self.channels = sums[COMMON:].reshape(-1, 2, size)  # each one's weight, and its weighted score
-        sums[:PAIRS] = self.counts
-        sums[SECONDS, 0], sums[SECONDS, 1:] = block.at[0] - block.previous_at, block.at[1:] - block.at[:-1]
-        np.minimum(sums[SECONDS], LONGEST_PAUSE, out=sums[SECONDS])
-        self.weight: Array | float = 1.0
-        if plan.monitor.tenant and rows.tenant.any():
-            self.weight, sums[PAIRS], crowd = crowd.weigh(
-                rows.tenant, self._bucket(), block.at, yardstick.tenant_correlation
-            )
-            sums[WEIGHT], sums[SQUARES] = self._sum(self.weight), self._sum(self.weight * self.weight)
+    def __init__(self, blocks: list[Block]) -> None:
+        self.blocks, self.first, self.plan = blocks, blocks[0].yardstick, blocks[0].yardstick.plan
+        self.scored = [Scored(block.earlier, block.crowd) for block in blocks]
+        self.sizes, self.lengths = [len(block.rows) for block in blocks], [len(block.at) for block in blocks]
+        self.bounds = list(accumulate(self.sizes, initial=0))  # of the blocks, in rows
+        self.row_spans = [slice(*pair) for pair in pairwise(self.bounds)]
+        self.bucket_spans = [slice(*pair) for pair in pairwise(accumulate(self.lengths, initial=0))]
+        self.starts = beside([block.edges[:-1] for block in blocks]) + self._by_bucket(self.bounds[:-1])
+        self.counts, size = np.diff(self.starts, append=self.bounds[-1]), len(self.starts)
+        self.at, self.y = beside([block.at for block in blocks]), beside([block.rows.y for block in blocks])
+        self.bucket, self.weight = np.arange(size).repeat(self.counts), np.ones(self.bounds[-1])
+        self.sums = np.zeros((COMMON + 2 * self.first.channels, size))
+        self.channels = self.sums[COMMON:].reshape(-1, 2, size)  # each one's weight, and its weighted score
+        self.totals, self.cycles = np.zeros((len(self.y), 4, size)), np.zeros((self.plan.mains, size))
+        for block, span in zip(blocks, self.bucket_spans, strict=True):
+            if block.yardstick.cycles:
+                self.cycles[:, span] = block.yardstick.cycles.at(block.at)
         self.cells = []  # for each slice field, each row's place in [no slot, slots] × buckets
-        if yardstick.channels > plan.mains:
-            self.cells = [(place + 1) * size + self._bucket() for place in block.places]
-        numbers, base = block.edges + rows.seq[0], np.empty((plan.mains, size), "f4")
-        base[:] = yardstick.lifts if self.cycles is None else yardstick.lifts + self.cycles
-        totals = np.zeros((len(plan.targets), 4, size), "f4")
-        buckets = Buckets(block.at, np.empty(sums.shape, "f4"), numbers[:-1], numbers[1:], base, totals)
-        self.scored = Scored(buckets, crowd)
+        if self.first.channels > self.plan.mains:
+            fields = zip(*(block.places for block in blocks), strict=True)
+            self.cells = [(beside(places) + 1) * size + self.bucket for places in fields]
 
-    def run(self) -> Scored:
-        plan, yardstick, rows = self.plan, self.yardstick, self.rows
-        if territory := yardstick.territory:
-            inside, trust = territory.survey(rows)
-            served = self.weight if plan.failure is None else self.weight * (rows.y[plan.failure] != 1)
-            self._channel(plan.extrapolation, served, ~inside)
-            if yardstick.amounts:
-                self._amounts(yardstick.amounts, territory.design(plan, rows), inside, trust)
-            if yardstick.odds:
-                self._failure(yardstick.odds, territory)
-        if self.cycles is not None:  # a target's own cycle is already part of what was expected
-            others = self.channels[len(plan.targets) : plan.mains]
-            others[:, 1] -= self.cycles[len(plan.targets) :] * others[:, 0]
-        self.scored.buckets.sums[:] = self.sums
+    def run(self) -> list[Scored]:
+        self._common()
+        if self.first.territory:
+            self._judge()
+        sums, totals = self.sums.astype("f4"), self.totals.astype("f4")
+        base = (self.cycles + self._by_bucket([block.yardstick.lifts for block in self.blocks])).astype("f4")
+        firsts = [block.rows.seq[0] - row for block, row in zip(self.blocks, self.bounds, strict=False)]
+        start = self.starts + self._by_bucket(firsts)
+        buckets = Buckets(self.at, sums, start, start + self.counts, base, totals)
+        for scored, span in zip(self.scored, self.bucket_spans, strict=True):
+            scored.buckets += buckets[span]
         return self.scored
 
-    def _amounts(self, amounts: Amounts, X: Array, inside: Array, trust: Array) -> None:
-        """Arrays of [amounts, rows]."""
-        plan, rows, targets, scored = self.plan, self.rows, amounts.targets, self.scored
-        line, correction = np.empty((2, len(targets), len(inside)))
-        for i, baseline in enumerate(amounts.baselines):
-            line[i] = own = baseline.line(X)
-            correction[i] = baseline.correction(X, own, rows.tenant)
-        if self.cycles is not None:
-            correction += self.cycles.take(targets, axis=0).repeat(self.counts, axis=1)
-        expected, y = line * np.exp(correction), rows.y.take(targets, axis=0)
-        present = y >= 0
-        y = np.where(present, y + amounts.pad, expected)
-        residual = np.log(y / expected)
+    def _common(self) -> None:
+        """Each bucket's size and duration, and each row's weight among its tenant's."""
+        sums, previous = self.sums, np.roll(self.at, 1)
+        for block, scored, rows, span in zip(
+            self.blocks, self.scored, self.row_spans, self.bucket_spans, strict=True
+        ):
+            previous[span.start] = block.earlier.at[-1] if len(block.earlier) else block.at[0] - MINUTE
+            if self.plan.monitor.tenant and block.rows.tenant.any():
+                self.weight[rows], sums[PAIRS, span], scored.crowd = block.crowd.weigh(
+                    block.rows.tenant, self.bucket[rows] - span.start, block.at, block.yardstick.correlation
+                )
+        sums[ROWS], sums[SECONDS] = self.counts, np.minimum(self.at - previous, LONGEST_PAUSE)
+        sums[WEIGHT], sums[SQUARES] = self._sum(self.weight), self._sum(self.weight * self.weight)
 
-        table = np.empty((8, *y.shape))
-        weight, score, tail_weight, tail, judged, observed, mean, ratio = table
-        np.logical_and(present, inside, out=judged)
-        tail_weight[:] = np.multiply(judged, self.weight, out=weight)
-        np.multiply(_within(residual, amounts.clip), weight, out=score)
-        np.multiply(residual > amounts.tail, weight, out=tail)
-        np.multiply(np.minimum(y, ABSURD * expected), judged, out=observed)
-        np.multiply(expected, judged, out=mean)
-        np.multiply(_within(residual, LOG_ABSURD), judged, out=ratio)
-        sums = self._sum(table).swapaxes(0, 1)
-        self.channels[targets], self.channels[targets + plan.tail(0)] = sums[:, :2], sums[:, 2:4]
-        totals = amounts.gain * sums[:, 4:] - amounts.bias * sums[:, 4:5]
-        np.maximum(totals[:, EXPECTED], 0, out=totals[:, EXPECTED])
-        scored.buckets.totals[targets] = totals
+    def _judge(self) -> None:
+        plan, surveys, designs = self.plan, [], []
+        for block in self.blocks:
+            assert block.yardstick.territory
+            surveys.append(block.yardstick.territory.survey(block.rows))
+            designs.append(block.yardstick.territory.design(plan, block.rows))
+        inside, trust = map(beside, zip(*surveys, strict=True))
+        served = self.weight if plan.failure is None else self.weight * (self.y[plan.failure] != 1)
+        self._share(plan.extrapolation, served, ~inside)
+        if fitted := self.first.fitted:
+            parts = [self._amount(t, designs, inside, trust) for t in fitted]
+            y, weights = map(np.array, zip(*parts, strict=True))
+            for block, scored, X, rows in zip(self.blocks, self.scored, designs, self.row_spans, strict=True):
+                starts, origins = block.edges[:-1], block.yardstick.origins
+                sums = regcore.group_sums(X.T, y[:, rows], weights[:, rows], starts, origins)
+                scored.held.update(zip(fitted, sums, strict=True))
+        if self.first.odds:
+            self._failure(plan.amounts)
 
-        weights = trust * present * proportional.weights(y, line, amounts.scale)
-        held = regcore.group_sums(X.T, y, weights, self.starts, amounts.origins)
-        for i, t in enumerate(targets.tolist()):
-            scored.held[t], scored.expected[t], scored.residual[t] = held[i], expected[i], residual[i]
-            if self.cells:
-                self._slices(t, weight[i], score[i])
-            if t == plan.cost:
-                self._channel(plan.spend, self.weight * present[i], np.log(line[i]))
+    def _amount(self, t: int, designs: list[Array], inside: Array, trust: Array) -> tuple[Array, Array]:
+        """Returns the values and weights to learn from."""
+        baselines = [block.yardstick.baselines[t] for block in self.blocks]
+        line, correction = np.empty((2, len(inside)))
+        for block, baseline, X, rows in zip(self.blocks, baselines, designs, self.row_spans, strict=True):
+            line[rows] = own = baseline.line(X)
+            correction[rows] = baseline.correction(X, own, block.rows.tenant)
+        pad, clip, tail, scale, noise = each_repeated(
+            [(each.pad, each.clip, each.tail, each.scale, each.noise) for each in baselines], self.sizes
+        )
+        expected, present = line * np.exp(correction + self.cycles[t].repeat(self.counts)), self.y[t] >= 0
+        y = np.where(present, self.y[t] + pad, expected)
+        residual, judged = np.log(y / expected), (present & inside).astype(float)
+        weight = self.weight * judged
+        self._channel(t, weight, residual.clip(-clip, clip))
+        self._share(self.plan.tail(t), weight, residual > tail)
+        if t == self.plan.cost:
+            self._share(self.plan.spend, self.weight * present, np.log(line))
+        self._suspect(t, (residual > UNUSUAL * noise).nonzero()[0], expected, residual)
+        weights = trust * present * proportional.weights(y, line, scale)
 
-    def _failure(self, odds: Odds, territory: Territory) -> None:
-        t, origin = self.plan.amounts, self.yardstick.odds_origin
-        assert origin is not None
-        X, failed = Subject(self.plan, t, territory).design(self.rows), (self.rows.y[t] == 1).astype(float)
-        # Every row is judged: a failure's own sizes (no tokens, an error page) are often out of range.
-        chance = odds.expected(X)
-        if self.cycles is not None:
-            chance = (chance + self.cycles[t].repeat(self.counts)).clip(0, 1)
-        weight, score = self._channel(t, self.weight, failed - chance)
-        self._slices(t, weight, score)
-        self.scored.buckets.totals[t, :3] = self.counts, self._sum(failed), self._sum(chance)
-        z, weights = regcore.working_response(odds.line(X), failed)
-        self.scored.held[t] = regcore.group_sums(X.T, z, weights, self.starts, origin)
+        pad, mean_ratio, lean = self._by_bucket(
+            [(each.pad, each.mean_ratio, each.lean) for each in baselines]
+        )
+        count = self._sum(judged)
+        self.totals[t] = (
+            count,
+            self._sum(judged * np.minimum(y, ABSURD * expected)) - pad * count,
+            np.maximum(self._sum(judged * expected) * mean_ratio - pad * count, 0),
+            self._sum(judged * residual.clip(-LOG_ABSURD, LOG_ABSURD)) - lean * count,
+        )
+        return y, weights
 
-    def _channel(self, channel: int, weight: Array | float, score: Array) -> Array:
-        """Returns each row's weight and weighted score."""
-        table = np.empty((2, len(score)))
-        table[0], table[1] = weight, weight * score
-        self.channels[channel] = self._sum(table)
-        return table
+    def _suspect(self, t: int, unusual: Array, expected: Array, residual: Array) -> None:
+        cuts = pairwise(unusual.searchsorted(self.bounds).tolist())
+        for block, scored, first, (start, stop) in zip(
+            self.blocks, self.scored, self.bounds, cuts, strict=False
+        ):
+            if len(at := unusual[start:stop]):
+                mean = block.yardstick.baselines[t].mean(expected[at])
+                scored.unusual[t] = Suspects(block.rows[at - first], mean, residual[at])
 
-    def _slices(self, t: int, weight: Array, score: Array) -> None:
-        size, slots = len(self.counts), self.channels[self.plan.slice(0, t) :: len(self.plan.targets)]
-        for cells in self.cells:
-            for part, values in enumerate((weight, score)):
+    def _failure(self, t: int) -> None:
+        """Every row is judged: a failure's own sizes (no tokens, an error page) are often out of range."""
+        failed, designs, lines = (self.y[t] == 1).astype(float), [], []
+        for block in self.blocks:
+            assert block.yardstick.territory and block.yardstick.odds
+            designs.append(Subject(self.plan, t, block.yardstick.territory).design(block.rows))
+            lines.append(block.yardstick.odds.line(designs[-1]))
+        line = beside(lines)
+        chance = (failures.chance(line) + self.cycles[t].repeat(self.counts)).clip(0, 1)
+        self._channel(t, self.weight, failed - chance)
+        self.totals[t, :3] = self.counts, self._sum(failed), self._sum(chance)
+        z, weights = regcore.working_response(line, failed)
+        for block, scored, X, rows in zip(self.blocks, self.scored, designs, self.row_spans, strict=True):
+            origin = block.yardstick.odds_origin
+            assert origin is not None
+            scored.held[t] = regcore.group_sums(X.T, z[rows], weights[rows], block.edges[:-1], origin)
+
+    def _channel(self, t: int, weight: Array, score: Array) -> None:
+        """A target's own channel, and those of its slices."""
+        size, slots = len(self.starts), self.channels[self.plan.slice(0, t) :: len(self.y)]
+        for part, values in enumerate((weight, weight * score)):
+            self.channels[t, part] = self._sum(values)
+            for cells in self.cells:
                 slots[:, part] += np.bincount(cells, values, (len(slots) + 1) * size)[size:].reshape(-1, size)
 
-    def _bucket(self) -> Array:
-        return np.arange(len(self.counts)).repeat(self.counts)
+    def _share(self, channel: int, weight: Array, score: Array) -> None:
+        total = self._sum(weight)
+        self.channels[channel] = total, self._sum(weight * score) - self.cycles[channel] * total
+
+    def _by_bucket(self, values: Sequence[ArrayLike]) -> Array:
+        return each_repeated(values, self.lengths)
 
     def _sum(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts, axis=-1)
-
-
-def _within(values: Array, limit: Array | float) -> Array:
-    """Quicker than `clip` on few rows."""
-    within: Array = np.maximum(np.minimum(values, limit), -limit)
-    return within
+        return np.add.reduceat(values, self.starts)

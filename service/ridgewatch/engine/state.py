@@ -1,12 +1,13 @@
 """The engine's state is Structs of arrays. An array is replaced, never written to, once it is state."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -37,6 +38,18 @@ class Columns(msgspec.Struct, frozen=True):
     def copy(self) -> Self:
         """Lets go of the larger arrays that slices keep alive."""
         return type(self)(*[array.copy() for array in astuple(self)])
+
+
+def beside(arrays: Sequence[Array]) -> Array:
+    """Joined along their last axis."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1)
+
+
+def each_repeated(values: Sequence[ArrayLike], counts: list[int]) -> Array:
+    """Along a new last axis. A lone value is left to broadcast."""
+    stacked = np.array(values)
+    stacked = stacked.transpose(*range(1, stacked.ndim), 0)
+    return stacked if len(values) == 1 else stacked.repeat(counts, -1)
 
 
 def clone(state: T) -> T:

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 
 from ridgewatch.engine import knowledge, slices, suspects
 from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.cohorts import Task
 from ridgewatch.engine.evidence import Evidence
 from ridgewatch.engine.rows import Rows
-from ridgewatch.engine.scoring import Block, Scored, score
+from ridgewatch.engine.scoring import Block
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import MINUTE, Array, middle
 from ridgewatch.engine.suspects import Suspects
@@ -18,19 +19,19 @@ UNCONFIRMED = 10 * MINUTE  # an early incident that whole minutes do not bear ou
 DEPLOYS = 5  # the latest that are remembered
 
 
-def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Array) -> None:
-    plan, buckets = context.plan, segment.buckets
-    places, first = _place(segment, context, rows), len(buckets.at)
-    previous, yardstick = float(buckets.at[-1]) if first else float(at[0]) - MINUTE, segment.yardstick
-    scored = score(plan, yardstick, Block(rows, edges, at, previous, places), segment.crowd)
-    segment.crowd, segment.buckets = scored.crowd, segment.buckets + scored.buckets
+def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Array) -> Task[None]:
+    places = _place(segment, context, rows)
+    scored, evidence = yield Block(rows, edges, at, places, segment.yardstick, segment.buckets, segment.crowd)
+    segment.crowd, segment.buckets, unusual = scored.crowd, scored.buckets, scored.unusual
     for t in segment.unfitted:
-        segment.unfitted[t] += int(np.count_nonzero(rows.y[t] >= 0))
-    unusual = {t: found for t in range(plan.amounts) if (found := _unusual(segment, t, rows, scored))}
+        if count := int(np.count_nonzero(rows.y[t] >= 0)):
+            segment.unfitted[t] += count
+            if t < context.plan.amounts and (found := _unusual(segment, t, rows)):
+                unusual[t] = found
 
-    if yardstick.gauge:
-        context.evidence = Evidence(plan, yardstick.gauge, segment.buckets, first)
-        _run_alarms(segment, context.evidence, Witness(segment, context, rows, unusual))
+    if evidence:
+        context.evidence = evidence
+        _run_alarms(segment, evidence, Witness(segment, context, rows, unusual))
     for key, incident in list(segment.early.items()):
         if at[-1] > incident.fired_at.timestamp() + UNCONFIRMED:
             context.resolve(segment.early.pop(key), at[-1], "recovered")
@@ -43,10 +44,9 @@ def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Arra
 
 
 def _run_alarms(segment: Segment, evidence: Evidence, witness: Witness) -> None:
-    loud = evidence.loud(segment.yardstick.floors)
-    for rule in segment.yardstick.rules if loud or segment.alarms else ():
+    for rule in segment.yardstick.rules if evidence.loud or segment.alarms else ():
         alarm = segment.alarms.get(rule.key)
-        if (alarm and alarm.incident) or loud.intersection(rule.channels):
+        if (alarm and alarm.incident) or evidence.loud.intersection(rule.channels):
             alarm = segment.alarms[rule.key] = alarm or Alarm(rule.channels[0])
             alarm.quiet = max(alarm.quiet, segment.judged_from[alarm.channel])
             alarm.advance(rule, evidence, witness)
@@ -73,13 +73,8 @@ def _place(segment: Segment, context: Context, rows: Rows) -> list[Array]:
     return places
 
 
-def _unusual(segment: Segment, t: int, rows: Rows, scored: Scored) -> Suspects | None:
-    if baseline := segment.yardstick.baselines[t]:
-        expected, residual = scored.expected[t], scored.residual[t]
-        at = (residual > suspects.UNUSUAL * baseline.noise).nonzero()[0]
-        return Suspects(rows[at], baseline.mean(expected[at]), residual[at]) if len(at) else None
-    if not (rows.y[t] > 0).any():
-        return None
+def _unusual(segment: Segment, t: int, rows: Rows) -> Suspects | None:
+    """For an amount that has no fit yet."""
     values = np.append(segment.pending.recent.y[t], rows.y[t])
     values = values[values > 0]
     if len(values) < 3:

@@ -11,6 +11,7 @@ from ridgewatch.engine.tenants import MEMORY
 # so busy segments are judged by time and sparse ones by count.
 LENGTHS = MINUTE * np.array([4, 10, 20, 40, 90, 240])
 LEAST_ROWS = np.array([8, 12, 16, 24, 32, 48])
+_LENGTHS, _LEAST_ROWS = LENGTHS[:, None], LEAST_ROWS[:, None].astype(float)
 LONGEST_PAUSE = 10 * MINUTE  # a gap counts for no more than this in a window's duration
 
 # The rows of `sums`. Each channel then has two: its weight, and its weighted score.
@@ -41,16 +42,38 @@ class Buckets(Periods, frozen=True):
     totals: Array  # [targets, 4, buckets]
 
 
+class Spans(NamedTuple):
+    """The windows that end at some periods. Arrays of [windows, periods]."""
+
+    starts: Array
+    sums: Array  # with a period's rows of sums in front
+    earlier: Array  # the weight of the rows just before each, whose tenants still count
+
+
 class Windows(NamedTuple):
     """Arrays of [windows, periods], with channels in front where they differ."""
 
     starts: Array
     rows: Array
     seconds: Array
-    weight: Array
     mean: Array
     alone: Array  # the variance of the mean, if each score had variance 1 and none were correlated
     paired: Array  # what a correlation of 1 within tenants would add to that
+
+    @classmethod
+    def of(cls, spans: Spans) -> "Windows":
+        sums = spans.sums
+        weight, total = sums[COMMON::2], np.maximum(sums[WEIGHT], 1e-9)
+        inverse = 1 / np.maximum(weight, 1e-9)
+        return cls(
+            starts=spans.starts,
+            rows=weight * (sums[ROWS] / total),
+            seconds=sums[SECONDS],
+            mean=sums[COMMON + 1 :: 2] * inverse,
+            alone=inverse * (sums[SQUARES] / total),
+            # PAIRS also counts pairs that reach back before the window. In steady traffic, these lie within.
+            paired=inverse * (sums[PAIRS] / (total + 2 * spans.earlier)),
+        )
 
 
 def running(values: Array) -> Array:
@@ -60,25 +83,14 @@ def running(values: Array) -> Array:
     return np.add.accumulate(sums, axis=-1, out=sums)
 
 
-def trailing(periods: Periods, first: int) -> Windows:
+def trailing(periods: Periods, first: int) -> Spans:
     """The windows that end at each period from `first` on."""
     at, sums = periods.at, running(periods.sums)
-    by_time = at.searchsorted(at[first:] - LENGTHS[:, None], "right")
-    by_count = sums[ROWS].searchsorted(sums[ROWS, first + 1 :] - LEAST_ROWS[:, None], "right") - 1
-    starts = np.maximum(np.minimum(by_time, by_count), 0)
-    before = sums.take(starts, axis=1)
-    inside = sums[:, None, first + 1 :] - before
-    total = np.maximum(inside[WEIGHT], 1e-9)
-    # PAIRS also counts pairs that reach back before the window; in steady traffic, this share lies within.
-    earlier = before[WEIGHT] - sums[WEIGHT].take(at.searchsorted(at.take(starts) - MEMORY))
-    weight = inside[COMMON::2]
-    inverse = 1 / np.maximum(weight, 1e-9)
-    return Windows(
-        starts=starts,
-        rows=weight * (inside[ROWS] / total),
-        seconds=inside[SECONDS],
-        weight=weight,
-        mean=inside[COMMON + 1 :: 2] * inverse,
-        alone=inverse * (inside[SQUARES] / total),
-        paired=inverse * (inside[PAIRS] / (total + 2 * earlier)),
-    )
+    by_time = at.searchsorted(at[first:] - _LENGTHS, "right")
+    by_count = sums[ROWS, 1:].searchsorted(sums[ROWS, first + 1 :] - _LEAST_ROWS, "right")
+    starts = np.minimum(by_time, by_count)
+    before = sums.take(starts, 1)
+    earlier = before[WEIGHT]
+    if sums[PAIRS, -1]:  # or else it makes no difference
+        earlier = earlier - sums[WEIGHT].take(at.searchsorted(at.take(starts) - MEMORY))
+    return Spans(starts, sums[:, None, first + 1 :] - before, earlier)
