@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from benchmarks import load
-from ridgewatch.engine import storage
+from ridgewatch.engine.keeping import storage
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.state import DAY, HOUR
 from ridgewatch.records import Output, segment_id

@@ -30,8 +30,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from benchmarks import fleet, load
 from benchmarks.node import Node
 from ridgewatch.config import Config
-from ridgewatch.ingest import otlp
 from ridgewatch.ingest.events import Reader
+from ridgewatch.ingest.traces import otlp
 from tests.servers import Daemon, Server, free_port, need, run_postgres, wait_for
 
 HOUR = 3_600

@@ -7,8 +7,9 @@ import pyarrow as pa
 from benchmarks.alerts.product import pages
 from benchmarks.alerts.worlds import DAY, MINUTE, START
 from ridgewatch.config import Monitor
-from ridgewatch.engine import Engine, predict, storage
+from ridgewatch.engine import Engine, predict
 from ridgewatch.engine.batch import schema
+from ridgewatch.engine.keeping import storage
 from ridgewatch.records import segment_id
 
 AIDER = """

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ridgewatch.engine import Engine
-from ridgewatch.ingest.feeds import Feed
-from ridgewatch.ingest.ordering import OutOfOrder, Spool, streamed
+from ridgewatch.ingest.logs.feeds import Feed
+from ridgewatch.ingest.logs.ordering import OutOfOrder, Spool, streamed
 from ridgewatch.records import Fault, Fit, Incident
 
 Progress = Callable[[str, float], None]  # a stage, and how much of it is done

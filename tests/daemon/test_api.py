@@ -17,7 +17,7 @@ from ridgewatch.cli import remote as remote_module
 from ridgewatch.cli.remote import Remote
 from ridgewatch.engine.batch import schema
 from ridgewatch.errors import Unavailable, UserError
-from ridgewatch.ingest import otlp
+from ridgewatch.ingest.traces import otlp
 from ridgewatch.records import segment_id
 from ridgewatch.store import inbox
 from ridgewatch.store.inbox import Post

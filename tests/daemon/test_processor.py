@@ -9,7 +9,8 @@ from sqlalchemy import func, select
 
 from benchmarks import load
 from ridgewatch import processor
-from ridgewatch.engine import Engine, storage
+from ridgewatch.engine import Engine
+from ridgewatch.engine.keeping import storage
 from ridgewatch.errors import Unavailable
 from ridgewatch.records import Mark, moment, segment_id
 from ridgewatch.store import ledger, registry, retention, tables

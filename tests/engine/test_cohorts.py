@@ -4,7 +4,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from ridgewatch.engine import cohorts, scoring
+from ridgewatch.engine import cohorts
+from ridgewatch.engine.judging import scoring
 from tests.engine.traffic import HOUR, START, Log, Run, monitor
 
 

@@ -4,7 +4,8 @@ import pytest
 import statsmodels.api as sm
 
 from regcore import Moments, constrained, proportional
-from ridgewatch.engine import predict, storage
+from ridgewatch.engine import predict
+from ridgewatch.engine.keeping import storage
 from ridgewatch.records import segment_id
 from tests.engine.traffic import LATENCY, PRICES, START, Log, Run, monitor
 

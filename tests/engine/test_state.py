@@ -4,7 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ridgewatch.engine import CommandError, clock, describe, storage
+from ridgewatch.engine import CommandError, clock, describe
+from ridgewatch.engine.keeping import storage
 from ridgewatch.errors import Unavailable
 from ridgewatch.records import Accept, Backfill, Restore, segment_id
 from tests.engine.traffic import DAY, HOUR, LATENCY, MINUTE, START, Log, Run, monitor

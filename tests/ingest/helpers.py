@@ -12,7 +12,7 @@ import yaml
 
 from ridgewatch.config import Config, Monitor
 from ridgewatch.ingest.events import Reader
-from ridgewatch.ingest.feeds import open_feeds
+from ridgewatch.ingest.logs.feeds import open_feeds
 
 NOW = 1_780_000_000.0  # 2026-05-28T20:26:40Z
 DOCS = Path(__file__).resolve().parents[2] / "docs"

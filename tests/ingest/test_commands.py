@@ -14,9 +14,9 @@ import yaml
 
 from ridgewatch import replay
 from ridgewatch.config import Config, parse
-from ridgewatch.ingest import files
-from ridgewatch.ingest.feeds import open_feeds
-from ridgewatch.ingest.propose import propose
+from ridgewatch.ingest.logs import files
+from ridgewatch.ingest.logs.feeds import open_feeds
+from ridgewatch.ingest.logs.propose import propose
 from tests.ingest.helpers import LATENCY, cli, monitor, ndjson, post, read, traffic
 from tests.ingest.test_files import table
 from tests.servers import wait_for

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ridgewatch.ingest import files, ordering
 from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.logs import files, ordering
 from tests.ingest.helpers import monitor, ndjson, post, read, traffic
 
 EVENTS = [event | {"region": 'Zürich, "Nord"'} for event in traffic(120, step=36_000)]

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 from ridgewatch.config import Config
-from ridgewatch.ingest import litellm, otlp
+from ridgewatch.ingest import litellm
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import REASONS, BadInput
-from ridgewatch.ingest.feeds import open_feeds
-from ridgewatch.ingest.files import read_table
-from ridgewatch.ingest.propose import propose
+from ridgewatch.ingest.logs.feeds import open_feeds
+from ridgewatch.ingest.logs.files import read_table
+from ridgewatch.ingest.logs.propose import propose
 from ridgewatch.ingest.repeats import Memory
+from ridgewatch.ingest.traces import otlp
 from tests.ingest.helpers import GOOD, NOW, monitor, ndjson, traffic
 from tests.ingest.spans import CALL, export, span
 from tests.ingest.test_files import VARIANTS

@@ -6,8 +6,8 @@ import random
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ridgewatch.ingest import otlp, otlp_protobuf
 from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.traces import otlp, otlp_protobuf
 from tests.ingest.spans import CALL, export, span
 from tests.ingest.test_telemetry import READERS
 

@@ -10,11 +10,12 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from ridgewatch.config import Config
-from ridgewatch.ingest import litellm, otlp, repeats
+from ridgewatch.ingest import litellm, repeats
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput
 from ridgewatch.ingest.limits import MAX_SPANS
 from ridgewatch.ingest.repeats import Memory
+from ridgewatch.ingest.traces import otlp
 from tests.ingest.helpers import DOCS, NOW, monitor, ndjson, read
 from tests.ingest.spans import CALL, export, span
 

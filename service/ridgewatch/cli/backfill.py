@@ -13,7 +13,7 @@ from ridgewatch.cli.terminal import Progress, account, progress_bar
 from ridgewatch.errors import UserError
 
 if TYPE_CHECKING:
-    from ridgewatch.ingest.feeds import Feed
+    from ridgewatch.ingest.logs.feeds import Feed
 
 DROPPED = {  # the totals of /v1/status that count rows which were lost
     "over_limit": "dropped because max_segments is reached",
@@ -38,7 +38,7 @@ def backfill(
     keep_pandas_out()
 
     from ridgewatch.config import load
-    from ridgewatch.ingest.feeds import open_feeds
+    from ridgewatch.ingest.logs.feeds import open_feeds
 
     with Remote(url) as remote:
         running = remote.config()
@@ -62,8 +62,8 @@ def backfill(
 def _send(remote: Remote, feed: "Feed", progress: Progress) -> str:
     import pyarrow.compute as pc
 
-    from ridgewatch.ingest.feeds import IN_ORDER_START
-    from ridgewatch.ingest.ordering import Spool
+    from ridgewatch.ingest.logs.feeds import IN_ORDER_START
+    from ridgewatch.ingest.logs.ordering import Spool
 
     def totals() -> dict[str, int]:
         status = remote.get("/v1/status")["monitors"][feed.name]

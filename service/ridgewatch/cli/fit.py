@@ -49,7 +49,7 @@ def dated(name: str, column: "pa.Array") -> "pa.Array":
     import pyarrow as pa
 
     from ridgewatch.config import built_in
-    from ridgewatch.ingest import times, values
+    from ridgewatch.ingest.columns import times, values
 
     present = column.drop_null()
     if not len(present) or not values.matches(present, DATE).all():
@@ -72,8 +72,9 @@ def dated(name: str, column: "pa.Array") -> "pa.Array":
 
 def read(path: Path, wanted: list[str], everything: bool) -> "pd.DataFrame":
     """The file, with the `wanted` columns spelled as asked, and dates parsed in those or `everything`."""
-    from ridgewatch.ingest import names, values
-    from ridgewatch.ingest.files import read_table
+    from ridgewatch.ingest.columns import values
+    from ridgewatch.ingest.formats import names
+    from ridgewatch.ingest.logs.files import read_table
 
     table = read_table(path)
     found = names.match(wanted, table.column_names)

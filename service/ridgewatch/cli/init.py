@@ -11,7 +11,7 @@ from ridgewatch.cli.options import keep_pandas_out, say
 from ridgewatch.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from ridgewatch.ingest.propose import Proposal
+    from ridgewatch.ingest.logs.propose import Proposal
 
 SAMPLE = 100_000  # rows
 ORDER = (
@@ -34,8 +34,8 @@ def init(file: Annotated[Path, typer.Argument(help="A request log, as for replay
     keep_pandas_out()
 
     from ridgewatch.config import built_in
-    from ridgewatch.ingest.files import Telemetry, open_log
-    from ridgewatch.ingest.propose import Proposal, propose
+    from ridgewatch.ingest.logs.files import Telemetry, open_log
+    from ridgewatch.ingest.logs.propose import Proposal, propose
 
     with open_log(file) as log:
         if isinstance(log, Telemetry):

@@ -36,7 +36,7 @@ def replay(
 
     import msgspec
 
-    from ridgewatch.ingest.feeds import open_feeds
+    from ridgewatch.ingest.logs.feeds import open_feeds
     from ridgewatch.replay import run
 
     with open_feeds(files, settings, monitor, in_order, say) as feeds, progress_bar() as progress:

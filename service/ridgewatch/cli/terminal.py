@@ -9,7 +9,7 @@ from ridgewatch.cli.options import say
 from ridgewatch.errors import UserError
 
 if TYPE_CHECKING:
-    from ridgewatch.ingest.feeds import Feed
+    from ridgewatch.ingest.logs.feeds import Feed
 
 
 Progress = Callable[[str, float], None]  # a stage, and how much of it is done

@@ -6,13 +6,14 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from ridgewatch.engine import learning, silence
-from ridgewatch.engine.alarms import Alarm
+from ridgewatch.engine.alerting import silence
+from ridgewatch.engine.alerting.alarms import Alarm
 from ridgewatch.engine.cohorts import Task
+from ridgewatch.engine.judging.watching import watch
+from ridgewatch.engine.learning import refits
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import Context, Segment
 from ridgewatch.engine.state import HOUR, MINUTE, Array, clone
-from ridgewatch.engine.watching import watch
 
 LATE = 2 * HOUR  # behind the segment's newest row; a less late row counts in the minute that is open
 FIRST_CUTS = 24 * 2 ** np.arange(10)  # rows at which a bucket also ends, so that a first fit needs no waiting
@@ -63,14 +64,14 @@ def _close(
     ends = [*(i + 1 for i in pauses if gaps[i] > context.alerts.accept_after_hours * HOUR), len(at)]
     b = 0
     while b < len(at):
-        due = learning.first_due(segment, numbers, begins)
+        due = refits.first_due(segment, numbers, begins)
         stop = min(max(due, b + 1), ends[bisect_left(ends, b + 1)])
         block = rows[int(edges[b]) : int(edges[stop])]
         yield from watch(segment, context, block, edges[b : stop + 1] - edges[b], at[b:stop])
         for i in pauses[bisect_left(pauses, b) : bisect_left(pauses, stop)]:
             _pause(segment, context, float(lasts[i]), float(begins[i + 1]), int(numbers[i + 1]), reported)
         if due <= stop:
-            learning.learn(segment, context, int(numbers[stop]), float(begins[stop]))
+            refits.learn(segment, context, int(numbers[stop]), float(begins[stop]))
         b = stop
 
 

@@ -9,9 +9,9 @@ from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import TypeVar
 
-from ridgewatch.engine import evidence, scoring
-from ridgewatch.engine.evidence import Evidence
-from ridgewatch.engine.scoring import Block, Scored
+from ridgewatch.engine.judging import evidence, scoring
+from ridgewatch.engine.judging.evidence import Evidence
+from ridgewatch.engine.judging.scoring import Block, Scored
 
 SEGMENTS = 64  # at a time, so that their arrays stay in the processor's cache
 LARGE = 1_000  # rows, with which a block is better scored alone

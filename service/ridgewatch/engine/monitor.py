@@ -7,20 +7,23 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ridgewatch.config import Monitor
-from ridgewatch.engine import clock, commands, fits, journal, reports
+from ridgewatch.engine import clock
 from ridgewatch.engine import rows as reading
-from ridgewatch.engine.acceptance import CommandError
-from ridgewatch.engine.backfill import History
 from ridgewatch.engine.batch import check
-from ridgewatch.engine.census import Census
 from ridgewatch.engine.cohorts import Task, alone, together
-from ridgewatch.engine.journal import Journal
+from ridgewatch.engine.keeping import journal
+from ridgewatch.engine.keeping.census import Census
+from ridgewatch.engine.keeping.journal import Journal
+from ridgewatch.engine.keeping.roster import Key, Ledger, Roster
+from ridgewatch.engine.keeping.storage import HISTORY, SEGMENT, Recall
+from ridgewatch.engine.operating import commands
+from ridgewatch.engine.operating.acceptance import CommandError
+from ridgewatch.engine.operating.backfill import History
 from ridgewatch.engine.plan import Plan
-from ridgewatch.engine.roster import Key, Ledger, Roster
+from ridgewatch.engine.reporting import fits, reports
 from ridgewatch.engine.rows import Names, Rows
 from ridgewatch.engine.segment import KNOWN, PENDING, Context, Segment
 from ridgewatch.engine.state import DAY, MINUTE, clone, decode, encode
-from ridgewatch.engine.storage import HISTORY, SEGMENT, Recall
 from ridgewatch.records import (
     Accept,
     Backfill,

@@ -9,19 +9,19 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from ridgewatch.config import Alerts
-from ridgewatch.engine.alarms import Alarm
-from ridgewatch.engine.evidence import Evidence
-from ridgewatch.engine.knowledge import Knowledge
-from ridgewatch.engine.pending import Pending
+from ridgewatch.engine.alerting.alarms import Alarm
+from ridgewatch.engine.explaining.sentences import IN_ALL, SO_FAR
+from ridgewatch.engine.explaining.suspects import Suspects
+from ridgewatch.engine.judging.evidence import Evidence
+from ridgewatch.engine.judging.slices import Slot
+from ridgewatch.engine.judging.tenants import Crowd
+from ridgewatch.engine.judging.windows import COMMON, Buckets
+from ridgewatch.engine.judging.yardstick import Yardstick
+from ridgewatch.engine.learning.knowledge import Knowledge
+from ridgewatch.engine.learning.pending import Pending
 from ridgewatch.engine.plan import Plan
 from ridgewatch.engine.rows import Names, Rows
-from ridgewatch.engine.sentences import IN_ALL, SO_FAR
-from ridgewatch.engine.slices import Slot
 from ridgewatch.engine.state import NEVER, decode
-from ridgewatch.engine.suspects import Suspects
-from ridgewatch.engine.tenants import Crowd
-from ridgewatch.engine.windows import COMMON, Buckets
-from ridgewatch.engine.yardstick import Yardstick
 from ridgewatch.records import (
     SEVERITY,
     Fit,

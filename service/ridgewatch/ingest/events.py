@@ -7,16 +7,16 @@ import pyarrow as pa
 
 from ridgewatch.config import Monitor
 from ridgewatch.errors import listed
-from ridgewatch.ingest import documents
-from ridgewatch.ingest.chunks import Chunk, renumbered
-from ridgewatch.ingest.delimited import Layout
+from ridgewatch.ingest.columns.chunks import Chunk, renumbered
+from ridgewatch.ingest.columns.validate import Validator
 from ridgewatch.ingest.faults import BadInput, Receipt
+from ridgewatch.ingest.formats import documents
+from ridgewatch.ingest.formats.delimited import Layout
+from ridgewatch.ingest.formats.names import match
+from ridgewatch.ingest.formats.rows import Rows as Rows
+from ridgewatch.ingest.formats.rows import Shape
+from ridgewatch.ingest.formats.text import utf8
 from ridgewatch.ingest.limits import MAX_EVENTS, count_lines, too_large, weigh
-from ridgewatch.ingest.names import match
-from ridgewatch.ingest.rows import Rows as Rows
-from ridgewatch.ingest.rows import Shape
-from ridgewatch.ingest.text import utf8
-from ridgewatch.ingest.validate import Validator
 
 
 class Reader:

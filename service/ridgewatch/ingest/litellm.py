@@ -9,14 +9,14 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from ridgewatch.ingest import documents
-from ridgewatch.ingest.chunks import Chunk, from_values
+from ridgewatch.ingest.columns.chunks import Chunk, from_values
+from ridgewatch.ingest.columns.times import UNIT_SIZES
 from ridgewatch.ingest.events import Reader
 from ridgewatch.ingest.faults import BadInput
+from ridgewatch.ingest.formats import documents
+from ridgewatch.ingest.formats.rows import Shape
 from ridgewatch.ingest.limits import MAX_EVENTS, too_large, weigh
 from ridgewatch.ingest.repeats import Calls, Keys
-from ridgewatch.ingest.rows import Shape
-from ridgewatch.ingest.times import UNIT_SIZES
 
 USAGE = "metadata.usage_object."
 # Each field, and where a record can have it; the first that has a value wins.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgewatch.ingest.chunks import Chunk
-from ridgewatch.ingest.rows import Rows
-from ridgewatch.ingest.values import Mask, Places
+from ridgewatch.ingest.columns.chunks import Chunk
+from ridgewatch.ingest.columns.values import Mask, Places
+from ridgewatch.ingest.formats.rows import Rows
 
 CAPACITY = 200_000  # keys in each of two generations
 

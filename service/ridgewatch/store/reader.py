@@ -11,8 +11,9 @@ import msgspec
 from sqlalchemy import ColumnElement, Select, Table, false, select
 
 from ridgewatch.config import Config
-from ridgewatch.engine import describe, storage
-from ridgewatch.engine.storage import Stored
+from ridgewatch.engine import describe
+from ridgewatch.engine.keeping import storage
+from ridgewatch.engine.keeping.storage import Stored
 from ridgewatch.errors import Unavailable
 from ridgewatch.records import (
     Fit,

@@ -10,8 +10,9 @@ from urllib.parse import quote
 import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ridgewatch.ingest import litellm, otlp
+from ridgewatch.ingest import litellm
 from ridgewatch.ingest.faults import Receipt
+from ridgewatch.ingest.traces import otlp
 from ridgewatch.store.inbox import Post
 from ridgewatch.web.context import Context
 from ridgewatch.web.errors import EXPECTED, Problem, Refusal, as_refusal

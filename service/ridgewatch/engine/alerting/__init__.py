@@ -1,0 +1,1 @@
+"""Opens, escalates and ends incidents."""

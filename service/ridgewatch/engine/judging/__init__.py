@@ -1,0 +1,1 @@
+"""Scores rows against what is known, and weighs the scores against their noise."""

@@ -1,0 +1,1 @@
+"""Which segments are watched, and what is stored of them and when."""

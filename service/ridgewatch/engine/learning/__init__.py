@@ -1,0 +1,1 @@
+"""Fits what is normal, from rows that no incident has touched."""

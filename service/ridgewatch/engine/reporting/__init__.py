@@ -1,0 +1,1 @@
+"""A segment as the API, the metrics and the pages show it."""

@@ -1,0 +1,1 @@
+"""The raw columns that every source gives, and their one validation."""

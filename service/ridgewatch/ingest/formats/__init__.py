@@ -1,0 +1,1 @@
+"""JSON and CSV, whether posted or in a file."""

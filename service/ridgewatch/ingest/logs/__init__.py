@@ -1,0 +1,1 @@
+"""Request logs on disk, for `init`, `replay` and `backfill`."""
