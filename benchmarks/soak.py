@@ -23,7 +23,7 @@ HOUR, DAY = 3_600, 86_400
 SEGMENTS, EVENTS_A_DAY = 100, 400  # of each segment
 STEP = 8 * HOUR  # between passes
 FLOOD = 1_000_000
-SIZES = """SELECT (SELECT avg(length(value)) FROM state WHERE key LIKE 'segment/%'),
+SIZES = """SELECT (SELECT sum(length(value)) FROM state WHERE key LIKE 'segment/%'),
     (SELECT avg(length(record)) FROM fit_history), (SELECT avg(length(record)) FROM incidents)"""
 
 
@@ -49,7 +49,7 @@ def months(folder, days):
     when = f"{SEGMENTS} segments on days {', '.join(map(str, marks))}"
     for name, column in ((f"Memory, {when}", 0), (f"Database, {when}, keeping {days // 3} days", 1)):
         load.row(name, ", ".join(f"{sizes[day][column]:.1f}" for day in marks) + " MB", "", "", "flat")
-    result = f"{state / 1e3:.0f} kB, {fit:.0f} B, {incident / 1e3:.1f} kB"
+    result = f"{state / SEGMENTS / 1e3:.0f} kB, {fit:.0f} B, {incident / 1e3:.1f} kB"
     load.row("Stored size of a segment with two targets, of a fit, of an incident", result, "", "", "")
 
 

@@ -72,15 +72,12 @@ class Engine:
         self._segments, self._history = self._roster.segments, History(self._roster)
         self._turn = False  # whether a minute has begun since the last drain
         self._passed = self._minute = 0.0
-        entries = {}
-        for name in state:
-            if name.startswith(journal.PREFIX):
-                entries[int(name.removeprefix(journal.PREFIX))] = state[name]
-            elif name.startswith((SEGMENT, HISTORY)) and not name.endswith((KNOWN, PENDING)):
-                self._load(name, state)
-        self._journal = Journal(entries, self._ledger.evaluated)
+        for key in state:
+            if key.startswith((SEGMENT, HISTORY)) and not key.endswith((KNOWN, PENDING)):
+                self._load(key, state)
+        self._journal = Journal(state, self._ledger.evaluated)
         self._oldest = min((reading.earliest(table) for _, table in self._journal.queue), default=np.inf)
-        self._redo()
+        self._redo(state)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -242,10 +239,10 @@ class Engine:
                     shown.silent = segment.silent
                     context.report = reports.report(shown, context)
 
-    def _redo(self) -> None:
+    def _redo(self, state: Mapping[str, bytes]) -> None:
         """Takes again the journal's rows that stored segments lack; what they yielded is stored already."""
         ticked, stored = self._ledger.ticked, {key: segment.taken for key, segment in self._segments.items()}
-        for entries in self._journal.redo(MAX_QUEUED):
+        for entries in self._journal.redo(state, MAX_QUEUED):
             batch = journal.joined(entries)
             entry = np.repeat([number for number, _ in entries], [len(table) for _, table in entries])
             (rows, names), tasks = reading.read(self._plan, batch), []

@@ -5,7 +5,7 @@ import numpy as np
 from ridgewatch.config import Alerts
 from ridgewatch.engine.alerting import rules
 from ridgewatch.engine.judging import slices
-from ridgewatch.engine.judging.evidence import Gauge
+from ridgewatch.engine.judging.gauge import Gauge
 from ridgewatch.engine.judging.slices import Slot
 from ridgewatch.engine.learning.knowledge import Knowledge
 from ridgewatch.engine.plan import Plan

@@ -4,9 +4,7 @@ Storing each segment every minute would write far more than changed. So batches 
 segments in turn, and after a restart the batches that a segment's stored form lacks are taken again.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
@@ -23,24 +21,29 @@ def joined(entries: list[Entry]) -> pa.Table:
 
 
 class Journal:
-    def __init__(self, stored: dict[int, bytes], evaluated: int) -> None:
+    def __init__(self, state: Mapping[str, bytes], evaluated: int) -> None:
+        numbers = sorted(int(key.removeprefix(PREFIX)) for key in state if key.startswith(PREFIX))
         self.sizes: dict[int, int] = {}  # rows of each stored entry
-        self._redo: list[Entry] = []
-        self.queue: list[Entry] = []
-        for number, data in sorted(stored.items()):
-            table = batch.from_bytes(data)
-            self.sizes[number] = len(table)
-            (self._redo if number <= evaluated else self.queue).append((number, table))
-        self.last = max([evaluated, *stored])
+        self._taken = [number for number in numbers if number <= evaluated]
+        self.queue = [self._read(state, number) for number in numbers if number > evaluated]
+        self.last = max([evaluated, *numbers])
         self.queued = sum(len(table) for _, table in self.queue)
         self.unwritten: list[Entry] = []
 
-    def redo(self, rows: int) -> Iterator[list[Entry]]:
+    def redo(self, state: Mapping[str, bytes], rows: int) -> Iterator[list[Entry]]:
         """The stored entries that segments had already taken, about this many rows at a time."""
-        while self._redo:
-            count = 1 + bisect_left(list(accumulate(len(table) for _, table in self._redo)), rows)
-            entries, self._redo = self._redo[:count], self._redo[count:]
-            yield entries
+        entries, count = [], 0
+        for number in self._taken:
+            entries.append(self._read(state, number))
+            count += self.sizes[number]
+            if count >= rows or number == self._taken[-1]:
+                yield entries
+                entries, count = [], 0
+
+    def _read(self, state: Mapping[str, bytes], number: int) -> Entry:
+        table = batch.from_bytes(state[f"{PREFIX}{number}"])
+        self.sizes[number] = len(table)
+        return number, table
 
     def add(self, table: pa.Table, stored: bool) -> None:
         self.last += 1

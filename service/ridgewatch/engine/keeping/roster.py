@@ -153,10 +153,8 @@ class Roster:
             count, self._share = count + self._share, max(STORED_A_PASS, len(self.segments) // STORED_EVERY)
         more = min(self._share, STORED_A_PASS)
         self._share -= more
-        due, self.urgent = (
-            self.urgent.union(nsmallest(count + more, self.unsaved, key=self.unsaved.__getitem__)),
-            set(),
-        )
+        due = self.urgent.union(nsmallest(count + more, self.unsaved, key=self.unsaved.__getitem__))
+        self.urgent = set()
         for key, segment in self.segments.items():
             if segment.revised or segment.earlier or key in due:
                 self.out.state |= storage.written(self.name(SEGMENT, key), segment, whole=False)
