@@ -101,6 +101,17 @@ def test_an_uneventful_minute_neither_reads_nor_writes_knowledge():
         assert bool(out.fits) == bool(known) == any(key.endswith("/known") for key in run.recalled)
 
 
+def test_a_target_that_has_stopped_is_reported_from_memory():
+    log = Log(6.5, rate=0.3)
+    log["cost"][log.during(5)] = np.nan
+    run = Run().send(log, ~log.during(6))
+    run.recalled.clear()
+    for minute in range(30):
+        run.send(log, log.during(6 + minute / 60, 1 / 60))
+    assert len(run.recalled) <= 4
+    assert run.target("cost").state == "no_data"
+
+
 def test_a_silent_segment_asks_for_its_knowledge_once():
     run = Run().send(Log(0.5))
     run.recalled.clear()
@@ -179,6 +190,25 @@ def test_backfill_warms_a_young_segment_once_and_raises_nothing_old():
     assert run.fit() == warm
     changes = [each.change for each in run.send(log, log.during(8.05)).incidents()]
     assert changes == pytest.approx([0.6], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("past", "present", "live_hours"),
+    [("aab", "abb", 1), ("aabc", "ab", 5), ("aabc", "ab", 1), ("ab", "abc", 1), ("ac", "bc", 1)],
+)
+def test_history_may_have_other_categories(past, present, live_hours):
+    log, extra = Log(9 + live_hours, rate=0.3), {"a": 0, "b": 0.002, "c": 0.005}
+    size = len(log["time"])
+    log["tier"] = np.where(log.during(8), *(log.rng.choice(list(each), size) for each in (present, past)))
+    surcharge = np.array([extra[tier] for tier in log["tier"]])
+    log["cost"] += surcharge
+    log["latency"] += 1_000 * surcharge * log.luck
+    run = Run(monitor(features=["input_tokens", "output_tokens", "C(tier)"]))
+    backfill(run.send(log, log.during(8, live_hours)), log, ~log.during(8), 8.1 + live_hours)
+    fit = run.fit("cost").coefficients
+    for tier in set(past + present):
+        assert fit["intercept"] + fit.get(f"C(tier)[{tier}]", 0) == pytest.approx(extra[tier], abs=2e-5)
+    assert not run.send(log, log.during(8 + live_hours)).incidents("drift")
 
 
 def test_history_that_fills_a_gap_pages_nobody():

@@ -262,7 +262,6 @@ def test_a_question_needs_no_target():
         (lambda: b'{"a":' * 100_000 + b"1" + b"}" * 100_000, 400, "nested too deeply"),
         (lambda: b"{}\n" * (MAX_EVENTS + 1), 413, "500,000 events"),
         (lambda: b"{}\n" + b"x\n" * 2 * MAX_EVENTS, 413, "500,000 lines"),
-        (lambda: b'model,latency_s\na,"1\nb,2\n', 400, "quote is not closed in the row that begins 'a,"),
         (lambda: b"[" + b"{}," * 5_000_000, 413, "values"),
     ],
 )

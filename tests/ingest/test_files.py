@@ -72,6 +72,9 @@ VARIANTS = {
     "spreadsheet dates": table(
         cell=lambda key, value: value / 86400 + 25569 if key == "timestamp" else value
     ),
+    "trailing commas": table().replace("\n", ",,\n").replace(",,\n", "\n", 1),
+    "late trailing commas": table()[:-900] + table()[-900:].replace("\n", ",\n"),
+    "spaces before quotes": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "ndjson": ndjson(EVENTS),
     "array, nested alike": json.dumps([event | {"x": [{"timestamp": 1}] * 2} for event in EVENTS]),
     "array, in text alike": json.dumps([event | {"x": '}, {"timestamp"'} for event in EVENTS]),
@@ -105,6 +108,18 @@ def test_every_way_of_saving_gives_the_same_rows(save, name, monkeypatch):
     assert read(save(gzip.compress(path.read_bytes())))[0] == EXPECTED
 
 
+@pytest.mark.parametrize("block", [700, 2**20])
+@pytest.mark.parametrize("cut", [[10], [10, 80], [10, 11], [119]])
+def test_a_quote_that_is_left_open_costs_only_its_row(save, monkeypatch, cut, block):
+    monkeypatch.setattr(files, "BLOCK", block)
+    header, *lines = table([event | {"region": "eu", "note": "ok"} for event in EVENTS]).splitlines()
+    for row in cut:
+        lines[row] = lines[row].replace(",ok", ',"cut off')
+    rows, receipt = read(save("\n".join([header, *lines])))
+    assert len(rows) == len(EVENTS) - len(cut)
+    assert [(error.row, error.reason) for error in receipt.errors] == [(row, "malformed") for row in cut]
+
+
 def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 700)
     lines = table(
@@ -133,17 +148,13 @@ def test_bad_rows_are_placed_across_blocks(save, monkeypatch):
             "'01/05/2025.*date_order: day_first",
         ),
         (gzip.compress(table().encode())[:-30], "cut short"),
-        (
-            table(traffic(9)).replace(",b,", ',"b,', 1),
-            "quote is not closed in the row that begins '1750000030,",
-        ),
         (json.dumps(EVENTS, indent=1)[:-20], "not JSON at line 1080"),
         ("# calls\n" + json.dumps(EVENTS, indent=1), "not JSON; its first line begins '# calls'"),
         (parquet()[:-30], "damaged"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
         ("1,2,3\n4,5,6\n", "not CSV with a header"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_says_why(save, content, message, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 2_000)

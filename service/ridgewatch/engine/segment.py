@@ -77,6 +77,7 @@ class Segment(Struct, kw_only=True):
     buckets: Buckets
     latest: Pending  # the pending rows that are not yet among the earlier
     rarity: list[float]  # of each target, among the recent rows
+    last_with: list[int]  # for each target, the last closed row that had it
     crowd: Crowd
     names: Names = {}
     slots: list[Slot] = []
@@ -124,6 +125,7 @@ class Segment(Struct, kw_only=True):
             latest=Pending(none.compact()),
             earlier=Pending(none.compact()),
             rarity=[1.0] * len(plan.targets),
+            last_with=[-1] * len(plan.targets),
             crowd=Crowd.empty(),
             excess=[0.0] * len(plan.targets),
             knowledge=Knowledge.empty(plan, none),

@@ -46,6 +46,7 @@ class Block:
 class Scored:
     buckets: Buckets  # the earlier ones, then the block's
     crowd: Crowd
+    last: list[int] = field(default_factory=list)  # for each target, the last row that has it, or -1
     held: dict[int, Array] = field(default_factory=dict)  # by target: each bucket's sums for XᵀWX and XᵀWy
     unusual: dict[int, Suspects] = field(default_factory=dict)  # by amount
 
@@ -89,8 +90,10 @@ class _Scorer:
         firsts = [block.rows.seq[0] - row for block, row in zip(self.blocks, self.bounds, strict=False)]
         start = self.starts + self._by_bucket(firsts)
         buckets = Buckets(self.at, sums, start, start + self.counts, base, totals)
-        for scored, span in zip(self.scored, self.bucket_spans, strict=True):
-            scored.buckets += buckets[span]
+        numbers = np.where(self.y >= 0, beside([block.rows.seq for block in self.blocks]), -1)
+        lasts = np.maximum.reduceat(numbers, self.bounds[:-1], axis=1).T.tolist()
+        for scored, span, last in zip(self.scored, self.bucket_spans, lasts, strict=True):
+            scored.buckets, scored.last = scored.buckets + buckets[span], last
         return self.scored
 
     def _common(self) -> None:

@@ -25,9 +25,10 @@ def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Arra
     places = _place(segment, context, rows)
     scored, evidence = yield Block(rows, edges, at, places, segment.yardstick, segment.buckets, segment.crowd)
     segment.crowd, segment.buckets, unusual = scored.crowd, scored.buckets, scored.unusual
+    segment.last_with = list(map(max, segment.last_with, scored.last))
     for t in segment.unfitted:
-        if count := int(np.count_nonzero(rows.y[t] >= 0)):
-            segment.unfitted[t] += count
+        if scored.last[t] >= 0:
+            segment.unfitted[t] += int(np.count_nonzero(rows.y[t] >= 0))
             if t < context.plan.amounts and (found := _unusual(segment, t, rows)):
                 unusual[t] = found
 

@@ -69,6 +69,7 @@ class Learner(Struct, frozen=True):
     sample: Reservoir
     baseline: Baseline | None = None  # for an amount
     odds: Odds | None = None  # for failure
+    levels: list[list[int]] = []  # the categories that its model has coefficients for
     origin: Array | None = None  # subtracted from rows before they are summed, for accuracy
     rows: float = 0.0  # effective number
     unstudied: float = 0.0  # the share of them that came since the sample was last studied
@@ -81,6 +82,13 @@ class Learner(Struct, frozen=True):
     @property
     def model(self) -> Baseline | Odds | None:
         return self.baseline or self.odds
+
+    def suits(self, subject: Subject) -> bool:
+        """Whether it has a model whose coefficients mean the subject's terms."""
+        return self.model is not None and self.levels == subject.territory.levels
+
+    def within(self, subject: Subject, at: float) -> "Learner":
+        return self if self.suits(subject) else self.rebuilt(subject, at)
 
     def taught(
         self, subject: Subject, rows: Rows, sums: Array | None, seconds: float, at: float
@@ -178,11 +186,7 @@ class Learner(Struct, frozen=True):
     def reverted(self, subject: Subject, old: "Learner", at: float) -> "Learner":
         """As it was at an earlier time."""
         new = replace(self, sample=old.sample, rows=old.rows)
-        if (
-            old.model
-            and self.model
-            and len(old.model.coef) == len(subject.territory.terms(subject.plan)) == len(self.model.coef)
-        ):
+        if old.model and old.suits(subject) and self.suits(subject):
             return new._moved_to(subject, old.model, at, "restored")
         return new.rebuilt(subject, at, "restored")
 
@@ -220,9 +224,10 @@ class Learner(Struct, frozen=True):
                 model, unstudied = model.studied(rows, X, y, subject.cycle(rows.time), terms), 0.0
             else:
                 model = model.centred(rows, X, y, subject.cycle(rows.time))
-        comparable = self.model is not None and len(self.model.coef) == len(model.coef)
+        comparable = self.suits(subject)
         return replace(
             self,
+            levels=subject.territory.levels,
             baseline=model if isinstance(model, Baseline) else None,
             odds=model if isinstance(model, Odds) else None,
             unstudied=unstudied,

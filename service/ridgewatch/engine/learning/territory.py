@@ -62,9 +62,14 @@ class Territory(Struct, frozen=True):
         """Which rows are inside, and a weight that bounds the pull of those far outside (Mallows)."""
         distance = self.distance(rows)
         inside = (distance <= 1) & np.logical_and.reduce((rows.x >= self.least) & (rows.x <= self.most))
-        for term, known in enumerate(self.levels):
-            inside &= np.isin(rows.levels[term], known)
-        return inside, 1 / np.maximum(distance, 1)
+        return inside & self.has_categories(rows) if self.levels else inside, 1 / np.maximum(distance, 1)
+
+    def has_categories(self, rows: Rows) -> Array:
+        """Which rows have only known ones."""
+        known = np.ones(len(rows), bool)
+        for codes, levels in zip(rows.levels, self.levels, strict=True):
+            known &= np.isin(codes, levels)
+        return known
 
     def design(self, plan: Plan, rows: Rows) -> Array:
         """The regressors, one row for each name in `terms` after the intercept."""

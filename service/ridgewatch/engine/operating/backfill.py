@@ -102,14 +102,11 @@ class History:
         self.segments = {}
 
 
-def _differ(subject: Subject, own: Learner, other: Learner, least: float) -> bool:
-    """Whether two fits of an amount are so far apart that a blend would suit neither."""
-    if not (own.baseline and other.baseline):
+def _differ(subject: Subject, own: Learner, other: Learner, rows: Rows, least: float) -> bool:
+    """Whether two fits of an amount are so far apart on these rows that a blend would suit neither."""
+    if not (own.baseline and other.baseline and len(rows)):
         return False
-    rows = own.sample.rows
     X = subject.design(rows)
-    if len(X) + 1 != len(other.baseline.coef):
-        return False
     gap = np.log(
         (other.baseline.mean(other.baseline.expected(X, None)) + own.baseline.pad + TINY)
         / own.baseline.expected(X, None)
@@ -140,17 +137,20 @@ def _merge(live: Segment, past: Segment, context: Context) -> None:
                 known.learners[t] = replace(own, sample=own.sample.merge(other.sample, halved))
                 continue
             subject = known.subject(plan, t)
-            apart = _differ(subject, own, other, context.alerts.min_change)
+            own, other, rows = own.within(subject, at), other.within(subject, at), own.sample.rows
+            shared = rows[old.territory.has_categories(rows)] if old.territory else rows[:0]
+            apart = _differ(subject, own, other, shared, context.alerts.min_change)
+            # A young fit may have been started during an incident, but only it knows a new category.
             if not apart:
                 new = own.merged(subject, other, halved, at)
-            elif at - live.first < TRUSTED_AGE:  # it may have been started during an incident
+            elif at - live.first < TRUSTED_AGE and len(shared) == len(rows):
                 new = own.reverted(subject, other, at)
             else:
                 new = own
             known.learners[t] = new
             known.regimes[t] = old.regimes[t] + [live.first] * apart + known.regimes[t]
-            if new.model and other.model and len(new.model.coef) == len(other.model.coef):
-                X = subject.design(new.sample.rows)  # brings the two diaries onto one scale
+            if new.model and other.model and len(shared):  # brings the two diaries onto one scale
+                X = subject.design(shared)
                 levels[t] += new.lift - new.model.level(X) - other.lift + other.model.level(X)
         known.diary = (replace(earlier, levels=levels.astype("f2")) + known.diary)[-LENGTH:]
     live.earliest, known.cycles_due, known.noise_due = past.earliest, 0.0, 0.0

@@ -25,7 +25,8 @@ from ridgewatch.records import (
 SHOWN_WINDOW = 1  # ten minutes, unless another window is the one that pages
 PREFERRED = SHOWN_WINDOW, 2, 0, 3, 4, 5
 LEAST_RATE = 1e-4  # of expected failures, as a divisor
-LATELY, FEW = 100, 30  # rows; fewer are not enough to spare a look into the store
+LATELY = 100  # rows
+MOSTLY = 0.8
 PLOTTED_ROWS = 300
 HISTORY = 7 * DAY
 
@@ -101,12 +102,13 @@ def _target(segment: Segment, context: Context, t: int, latest: Latest | None) -
 
 def _blindness(segment: Segment, context: Context, t: int, partial: bool) -> tuple[State, str] | None:
     """Why a fitted target's latest requests give no verdict; `partial` if some window still has one."""
-    pending = segment.latest if len(segment.latest.recent) >= FEW else segment.pending
-    lately, territory, name = pending.recent[-LATELY:], segment.yardstick.territory, context.plan.targets[t]
-    assert territory
-    if not (lately.y[t] >= 0).any():
-        return "no_data", f"successful requests that have a {name}; the latest have none"
-    if territory.survey(lately)[0].mean() < 0.2:
+    plan, since = context.plan, segment.settled - LATELY
+    if segment.last_with[t] < since:
+        return "no_data", f"successful requests that have a {plan.targets[t]}; the latest have none"
+    channel = plan.extrapolation
+    lately = segment.buckets[segment.buckets.stop > max(since, segment.judged_from[channel])]
+    weight = lately.weight[channel]
+    if lately.score[channel].sum() + lately.base[channel] @ weight > MOSTLY * weight.sum():
         return "learning", "requests within its learned range; the latest lie outside"
     return None if partial else ("learning", "a few more requests, to set against its new fit")
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -21,6 +21,7 @@ from ridgewatch.ingest.limits import MAX_BODY
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30  # how far down the header may be
 MAX_COLUMNS = 10_000
+MAX_REREAD = 10  # times a block's lines, after quotes that never close
 WORD = re.compile(r"[\W_]*[^\W\d_]")
 
 csv.field_size_limit(MAX_BODY)  # a column that is not read may hold whole prompts
@@ -45,44 +46,25 @@ class Layout:
             width = max(widths, key=lambda size: (widths[size] * (size > 1), size), default=0)
             if 2 * widths[width] < len(rows) - TITLE_ROWS // 3 or width > MAX_COLUMNS:
                 continue
+            filled = max((at for row, _ in rows for at, cell in enumerate(row, 1) if cell.strip()), default=0)
             for row, line in rows[:TITLE_ROWS]:
                 words = min(len({cell for cell in row if WORD.match(cell)}), width)
-                if words > best and width - 1 <= len(row) <= MAX_COLUMNS:
+                if words > best and min(width - 1, filled) <= len(row) <= MAX_COLUMNS:
                     names = [cell.strip() for cell in row] + [""] * (width - len(row))
                     best, layout = words, cls(separator, names, sum(map(len, lines[:line])))
         return layout
 
     def read(self, block: bytes, places: Mapping[str, int], numeric: Collection[str] = ()) -> Chunk:
         """The wanted columns of whole lines: as text, or as floats where `numeric` and all of them are."""
-        if b'"' in block and block.count(b'"') % 2:
-            self._check_quotes(block)
-        if numeric:
+        for floats in (numeric, ()) if numeric else ((),):
             with suppress(pa.ArrowInvalid):
-                return self._read(block, places, numeric)
-        return self._read(block, places, ())
+                chunk = self._read_regular(block, places, floats)
+                if b'"' in block and not self._has_plain_quotes(block, chunk.size):
+                    break
+                return _without_empty_rows(chunk)
+        return _without_empty_rows(self._read_by_row(block, places))
 
-    def _check_quotes(self, block: bytes) -> None:
-        """Arrow would let a quote that is left open take in the rows after it, without a word."""
-        lines = io.StringIO(block.decode(), newline="").readlines()
-        reader, start = csv.reader(lines, delimiter=self.separator, strict=True), 0
-        try:
-            for _ in reader:
-                start = reader.line_num
-        except csv.Error:
-            raise BadInput(
-                f"a double quote is not closed in the row that begins {lines[start][:30]!r}"
-            ) from None
-
-    def _read(self, block: bytes, places: Mapping[str, int], floats: Collection[str]) -> Chunk:
-        long: dict[int, str] = {}
-
-        def set_aside(row: arrow_csv.InvalidRow) -> str:
-            blank = not row.text.replace(self.separator, "").strip()
-            long[row.number - 1] = (
-                "" if blank else f"{row.actual_columns} cells for {len(self.names)} columns"
-            )
-            return "skip"
-
+    def _read_regular(self, block: bytes, places: Mapping[str, int], floats: Collection[str]) -> Chunk:
         types = {str(at): values.NUMBER if field in floats else values.TEXT for field, at in places.items()}
         table = arrow_csv.read_csv(
             pa.BufferReader(block or b"\n"),
@@ -91,9 +73,7 @@ class Layout:
                 block_size=len(block) + 1,
                 column_names=list(map(str, range(len(self.names)))),
             ),
-            arrow_csv.ParseOptions(
-                delimiter=self.separator, pad_short_rows=True, invalid_row_handler=set_aside
-            ),
+            arrow_csv.ParseOptions(delimiter=self.separator, pad_short_rows=True),
             arrow_csv.ConvertOptions(
                 include_columns=list(types),
                 column_types=types,
@@ -101,23 +81,51 @@ class Layout:
                 strings_can_be_null=True,
             ),
         )
-        chunk = Chunk({field: table[str(at)].combine_chunks() for field, at in places.items()}, len(table))
-        return _tidied(chunk, long)
+        return Chunk({field: table[str(at)].combine_chunks() for field, at in places.items()}, len(table))
+
+    def _has_plain_quotes(self, block: bytes, rows: int) -> bool:
+        """Arrow reads a quote after a space as text, and lets an open one take in the rows that follow."""
+        if re.search(re.escape(self.separator).encode() + b' "(?!")', block):
+            return False
+        a_row_a_line = rows == block.count(b"\n") + (not block.endswith(b"\n"))
+        return (a_row_a_line and block.count(b'"') % 2 == 0) or None not in self._records(block)
+
+    def _read_by_row(self, block: bytes, places: Mapping[str, int]) -> Chunk:
+        """Slower, but a faulty row costs only itself."""
+        width, rows, broken = len(self.names), list[list[str]](), {}
+        for cells in self._records(block):
+            if cells is None:
+                broken[len(rows)], cells = "a double quote is not closed", []
+            elif "".join(cells[width:]).strip():
+                broken[len(rows)], cells = f"{len(cells)} cells for {width} columns", []
+            rows.append([cells[at] if at < len(cells) else "" for at in places.values()])
+        texts = (pa.array([row[at] for row in rows], values.TEXT) for at in range(len(places)))
+        columns = (values.without(text, values.BLANKS) for text in texts)
+        return Chunk(dict(zip(places, columns, strict=True)), len(rows), broken)
+
+    def _records(self, block: bytes) -> Iterator[list[str] | None]:
+        """Each record's cells. A quote that never closes costs its own line, which gives None."""
+        lines, start, wasted = io.StringIO(block.decode(), newline="").readlines(), 0, 0
+        while start < len(lines):
+            rest = map(lines.__getitem__, range(start, len(lines)))
+            reader, done = csv.reader(rest, delimiter=self.separator, skipinitialspace=True, strict=True), 0
+            try:
+                for cells in reader:
+                    done = reader.line_num
+                    yield cells
+            except csv.Error:
+                if (wasted := wasted + reader.line_num - done) > MAX_REREAD * len(lines):
+                    raise BadInput("the double quotes do not pair up") from None
+                yield None
+            start += done + 1
 
 
-def _tidied(chunk: Chunk, skipped: Mapping[int, str]) -> Chunk:
-    """Without its empty rows, and with a broken row in each place at which one was skipped for a reason."""
+def _without_empty_rows(chunk: Chunk) -> Chunk:
     columns = chunk.columns.values()
-    if (
-        not skipped and sum(not column.null_count for column in columns) > 1
-    ):  # a line of spaces fills one cell
+    if sum(not column.null_count for column in columns) > 1:  # a line of spaces fills one cell
         return chunk
-    filled = np.zeros(chunk.size, bool)
+    kept = np.zeros(chunk.size, bool)
+    kept[list(chunk.broken)] = True
     for column in columns:
-        filled |= values.mask((values.without(column, [""]) if values.is_text(column) else column).is_valid())
-    places = np.array(list(skipped), np.intp) - np.arange(len(skipped))
-    kept = np.insert(filled, places, list(map(bool, skipped.values())))
-    rows = np.insert(np.arange(chunk.size), places, -1)[kept]
-    broken = dict(zip(np.flatnonzero(rows < 0).tolist(), filter(None, skipped.values()), strict=True))
-    indices = pa.array(rows, mask=rows < 0)
-    return Chunk({name: column.take(indices) for name, column in chunk.columns.items()}, len(rows), broken)
+        kept |= values.mask((values.without(column, [""]) if values.is_text(column) else column).is_valid())
+    return chunk.take(np.flatnonzero(kept))
