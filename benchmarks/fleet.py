@@ -31,9 +31,12 @@ def fill(node, count, rate):
         storage.read(plan, node.reader.state("llm", segment_id({"model": f"m{number}"})))
         for number in range(ORIGINALS)
     ]
+    reports = node.reader.reports()
     with node.database.write() as connection:
         writer = Writer(node.database, connection, node.ids["llm"])
         for number in range(count):
             key, refit = {"model": f"m{number}"}, now + HOUR * number / count  # all within the hour
             copy = replace(originals[number % ORIGINALS], key=key, due_hour=refit)
-            writer.output(Output(state=storage.written(storage.SEGMENT + segment_id(key), copy)), now)
+            report = replace(reports[number % ORIGINALS], segment=key)
+            state = storage.written(storage.SEGMENT + segment_id(key), copy)
+            writer.output(Output(reports=[report], state=state), now)

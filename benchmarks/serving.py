@@ -205,16 +205,16 @@ def read_attributes(body):
 
 def traces(folders):
     bodies = [export_request(part.to_pylist()) for part in history(SPANS * TRACE_POSTS).to_batches(SPANS)]
-    theirs = timed(lambda: [len(read_attributes(body)) for body in bodies]) / TRACE_POSTS
-    readers = {name: Reader(monitor) for name, monitor in Config().monitors.items()}
-    decoding = (
-        timed(lambda: [len(otlp.decode(body, otlp.PROTOBUF, readers)) for body in bodies]) / TRACE_POSTS
-    )
-    with Daemon(next(folders)) as daemon:
-        started = time.perf_counter()
-        post_all(daemon.port, bodies, "/v1/traces", otlp.PROTOBUF)
-        assert learned(daemon) == SPANS * TRACE_POSTS
-        ours = (time.perf_counter() - started) / TRACE_POSTS
+    readers, rounds = {name: Reader(monitor) for name, monitor in Config().monitors.items()}, []
+    for _ in range(3):  # each side's best counts
+        theirs = timed(lambda: [len(read_attributes(body)) for body in bodies])
+        decoding = timed(lambda: [len(otlp.decode(body, otlp.PROTOBUF, readers)) for body in bodies])
+        with Daemon(next(folders)) as daemon:
+            started = time.perf_counter()
+            post_all(daemon.port, bodies, "/v1/traces", otlp.PROTOBUF)
+            assert learned(daemon) == SPANS * TRACE_POSTS
+            rounds.append((theirs, decoding, time.perf_counter() - started))
+    theirs, decoding, ours = np.min(rounds, axis=0) / TRACE_POSTS
     load.row(
         f"OTLP protobuf, {SPANS} spans a post",
         f"{ours * 1e3:.1f} ms a post, of which {decoding * 1e3:.1f} ms to decode",

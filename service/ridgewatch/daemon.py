@@ -44,9 +44,10 @@ def serve(config: Config, settings: Settings, ready: Callable[[str], object] | N
             reader = Reader(database, config, ids)
         except Unavailable as error:
             raise StartError(f"Cannot use {database.name}: {error}") from None
-        intake = stack.enter_context(closing(Intake(Inbox(database, config, ids), reader)))
         url = server.address(listener)
         processor = Processor(database, config, ids, replica=f"{socket.gethostname()} {url}")
+        intake = Intake(Inbox(database, config, ids), reader, give_way=processor.wants_room)
+        stack.enter_context(closing(intake))
         wake = stack.enter_context(_jobs(processor, reader))
         web = server.create(app.build(Context(config, Guard(settings), reader, intake, wake)))
         # uvicorn raises the signal again once it has stopped; with its own handler there, the cleanup runs.

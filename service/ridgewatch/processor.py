@@ -34,6 +34,7 @@ HEARTBEAT = 2  # seconds between the commits of a monitor with nothing to do
 TAKEOVER = 6  # seconds without a commit after which a holder is presumed dead
 RETRY = 30  # seconds before a monitor whose engine fails on no input at all is tried again
 BUSY = 20_000  # after a pass of this many events, the next starts at once
+ALONE = 0.25  # seconds of a pass for which large posts wait
 UNLEARNED = ("late", "over_limit", "skipped", "set_aside")  # among the engine's counts
 
 
@@ -56,6 +57,7 @@ class Processor:
         """A replica that restarts under the same name takes its monitors back at once."""
         self.database, self.config, self.replica = database, config, replica
         self._desks = {id: Desk() for id in ids.values()}
+        self._alone_until = 0.0
         self._seen: dict[int, tuple[Hold, float]] = {}  # each monitor's row, and since when it has been so
 
     def step(self, now: float) -> bool:
@@ -83,6 +85,10 @@ class Processor:
                 desk.engine = None
         return busy
 
+    def wants_room(self) -> bool:
+        """For any thread to ask. Beside a decoder, an engine loses a third of its time to passing the GIL."""
+        return time.monotonic() < self._alone_until
+
     def release(self) -> None:
         """Let another replica take over at once."""
         registry.release(self.database, self.replica)
@@ -103,7 +109,11 @@ class Processor:
         entries = ledger.pending(self.database, hold.id, 1 if desk.suspects else ledger.MAX_PASS_ENTRIES)
         try:
             loading, engine = engine is None, engine or self._load(hold)
-            done = self._run(engine, hold, entries, now)
+            self._alone_until = time.monotonic() + ALONE
+            try:
+                done = self._run(engine, hold, entries, now)
+            finally:
+                self._alone_until = 0.0
             if loading:  # ends a pause, whichever replica noted it
                 done.tallies.append(Tally(hold.id, PAUSED, 0))
             due = entries or done.output != Output() or time.monotonic() - desk.committed_at >= HEARTBEAT

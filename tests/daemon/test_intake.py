@@ -48,6 +48,20 @@ def test_requests_neither_pile_up_nor_hang_behind_a_stuck_commit(node, intake, m
     asyncio.run(scenario())
 
 
+def test_only_large_bodies_give_way_to_the_engine(node):
+    async def scenario(intake):
+        large = asyncio.create_task(intake.decode(len, bytes(module.SMALL + 1)))
+        assert await intake.decode(len, b"{}") == 2
+        assert not (await asyncio.wait([large], timeout=0.05))[0]
+        busy.clear()
+        assert await large == module.SMALL + 1
+
+    busy = Event()
+    busy.set()
+    with closing(module.Intake(node.inbox, node.reader, give_way=busy.is_set)) as intake:
+        asyncio.run(scenario(intake))
+
+
 def test_a_full_inbox_refuses_events_until_it_has_drained(node, intake, monkeypatch):
     monkeypatch.setattr(module, "MAX_BACKLOG", 9)
     node.send(EVENTS)

@@ -27,6 +27,8 @@ MAX_HINTS = 200  # different hints that are logged in one run
 
 APPEND = inbox.insert()
 RECALL = select(receipts).where(receipts.c.key.in_(bindparam("keys", expanding=True)))
+NOTE_CALLS = calls.insert().returning(calls.c.id)
+LATER_CALLS = select(calls).where(calls.c.id > bindparam("after")).order_by(calls.c.id)
 
 
 class Key(NamedTuple):
@@ -127,8 +129,7 @@ class Inbox:
             raise Raced
         if not any(admitted):
             return self._last_calls
-        note = calls.insert().returning(calls.c.id)
-        return int(connection.execute(note, {"at": now, "keys": b"".join(admitted)}).scalar_one())
+        return int(connection.execute(NOTE_CALLS, {"at": now, "keys": b"".join(admitted)}).scalar_one())
 
     def _rows(
         self, connection: Connection, posts: list[Post], admitted: list[bytes], now: float
@@ -195,8 +196,6 @@ class Inbox:
 
     def _learn_calls(self, connection: Connection) -> None:
         """Take note of the calls that other replicas, or this one before a restart, have stored."""
-        for row in connection.execute(
-            select(calls).where(calls.c.id > self._last_calls).order_by(calls.c.id)
-        ):
+        for row in connection.execute(LATER_CALLS, {"after": self._last_calls}):
             self._memory.learn(row._mapping["keys"])
             self._last_calls = row.id

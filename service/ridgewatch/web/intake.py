@@ -25,7 +25,8 @@ T = TypeVar("T")
 MAX_IN_FLIGHT = 2 * MAX_BODY  # bytes of all the bodies not yet stored
 MAX_WAITING = 10_000  # requests
 MAX_BACKLOG = 2_000_000  # events of one monitor in the inbox
-INLINE = 256 << 10  # a body up to this size is decoded in about a millisecond, without a thread
+SMALL = 16 << 10  # bytes
+INLINE = 256 << 10  # a body up to this size is decoded in a few milliseconds, without a thread
 LINGER = 0.005  # seconds, at most
 BODY_TIMEOUT = 60  # seconds
 COMMIT_TIMEOUT = 8  # seconds; within the 10 that OpenTelemetry's SDK waits
@@ -41,8 +42,9 @@ def request_key(path: str, headers: Headers, body: bytes, default: bytes | None 
 class Intake:
     """Commits in groups: all that arrives during one commit goes into the next."""
 
-    def __init__(self, inbox: Inbox, reader: Reader) -> None:
-        self.inbox, self.reader, self._database = inbox, reader, inbox.database
+    def __init__(self, inbox: Inbox, reader: Reader, give_way: Callable[[], bool] = lambda: False) -> None:
+        """Large bodies wait to be decoded while `give_way` holds."""
+        self.inbox, self.reader, self._database, self._give_way = inbox, reader, inbox.database, give_way
         self.in_flight = 0
         self.decoder = ThreadPoolExecutor(1, "decode")
         self._writer = ThreadPoolExecutor(1, "commit")
@@ -58,6 +60,8 @@ class Intake:
         return Upload(self)
 
     async def decode(self, function: Callable[..., T], body: bytes, *more: Any) -> T:
+        while len(body) > SMALL and self._give_way():
+            await asyncio.sleep(LINGER)
         if len(body) <= INLINE:
             return function(body, *more)
         return await asyncio.get_running_loop().run_in_executor(self.decoder, function, body, *more)
