@@ -1,5 +1,7 @@
 """Segments that are scored together get what each would get alone."""
 
+import tracemalloc
+
 import msgspec
 import numpy as np
 import pytest
@@ -60,3 +62,14 @@ def test_a_block_that_cannot_be_scored_costs_only_its_segment(monkeypatch):
     run.engine.tick(START + HOUR)
     assert [fault.segment for fault in run.drain().faults] == [{"model": "m1"}]
     assert {fit.segment["model"] for fit in run.engine.fits()} == {"m0", "m2"}
+
+
+def test_long_blocks_of_many_slices_are_not_held_together():
+    log = Log(8, rate=0.5, models=32)
+    log["region"] = np.char.add("r", log.rng.integers(20, size=len(log["time"])).astype(str))
+    tracemalloc.start()
+    try:
+        Run().replay(log)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()

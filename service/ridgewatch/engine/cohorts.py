@@ -14,7 +14,8 @@ from ridgewatch.engine.judging.evidence import Evidence
 from ridgewatch.engine.judging.scoring import Block, Scored
 
 SEGMENTS = 64  # at a time, so that their arrays stay in the processor's cache
-LARGE = 1_000  # rows, with which a block is better scored alone
+# With so many rows, or buckets times channels, a block gains nothing from company, and takes much memory.
+LARGE_ROWS, LARGE_CELLS = 1_000, 1_000
 
 T = TypeVar("T")
 Weighed = tuple[Scored, Evidence | None]
@@ -38,11 +39,18 @@ def together(tasks: Iterable[Task[None]]) -> None:
         while answers:
             cohorts = defaultdict[object, dict[Task[None], Block]](dict)
             for task, answer in answers.items():
-                if block := _resume(task, answer):
-                    cohorts[task if len(block.rows) >= LARGE else block.yardstick.shape][task] = block
+                block = _resume(task, answer)
+                while block and _is_large(block):
+                    block = _resume(task, _try([block])[0])
+                if block:
+                    cohorts[block.yardstick.shape][task] = block
             answers = {}
             for cohort in cohorts.values():
                 answers.update(zip(cohort, _try(list(cohort.values())), strict=True))
+
+
+def _is_large(block: Block) -> bool:
+    return len(block.rows) >= LARGE_ROWS or len(block.at) * block.yardstick.channels >= LARGE_CELLS
 
 
 def _resume(task: Task[None], answer: Weighed | Exception | None) -> Block | None:

@@ -22,7 +22,7 @@ DEPLOYS = 5  # the latest that are remembered
 
 
 def watch(segment: Segment, context: Context, rows: Rows, edges: Array, at: Array) -> Task[None]:
-    places = _place(segment, context, rows)
+    places, context.evidence = _place(segment, context, rows), None
     scored, evidence = yield Block(rows, edges, at, places, segment.yardstick, segment.buckets, segment.crowd)
     segment.crowd, segment.buckets, unusual = scored.crowd, scored.buckets, scored.unusual
     segment.last_with = list(map(max, segment.last_with, scored.last))
